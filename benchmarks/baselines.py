@@ -1,0 +1,99 @@
+"""What a user would try instead. Each is fitted on training people, and returns an embedding."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from pytorch_metric_learning.losses import SupConLoss
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+from benchmarks.datasets import split, subject_numbers
+from unbraid import Dataset
+from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
+from unbraid.metrics import unit_rows
+
+Embedding = Callable[[np.ndarray], np.ndarray]
+
+
+def all_pairs(codes: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine of every pair of rows, and whether the pair is of one subject."""
+    unit, upper = unit_rows(codes), np.triu_indices(len(subjects), k=1)
+    return (unit @ unit.T)[upper], (subjects[:, None] == subjects)[upper]
+
+
+def wccn(train: Dataset) -> Embedding:
+    """PCA, then whitening by the within-subject covariance, at the best of 48 settings.
+
+    The setting is chosen on a fifth of the training subjects, then fitted on all of them.
+    """
+    inner = split(train, 0)
+
+    def score(embed: Embedding) -> float:
+        scores, same = all_pairs(embed(inner.test.images), subject_numbers(inner.test))
+        return float(roc_auc_score(same, scores))
+
+    candidates = _wccn_candidates(inner.train)
+    return _wccn_candidates(train)[max(candidates, key=lambda key: score(candidates[key]))]
+
+
+def _flat(images: np.ndarray) -> np.ndarray:
+    return images.reshape(len(images), -1).astype(np.float32)
+
+
+def _normalised(images: np.ndarray) -> np.ndarray:
+    rows = _flat(images)
+    return unit_rows(rows - rows.mean(1, keepdims=True))
+
+
+def _logarithm(images: np.ndarray) -> np.ndarray:
+    return _normalised(np.arcsinh(_flat(images) / 16))
+
+
+def _wccn_candidates(train: Dataset) -> dict[tuple, Embedding]:
+    subjects, candidates = subject_numbers(train), {}
+    for prepare in (_flat, _normalised, _logarithm):
+        rows = prepare(train.images)
+        pca = PCA(min(400, rows.shape[1], len(rows) - 1), random_state=0).fit(rows)
+        projected = pca.transform(rows)
+        means = np.stack([projected[subjects == s].mean(0) for s in range(subjects.max() + 1)])
+        within = np.cov((projected - means[subjects]).T)
+        for size, ridge in itertools.product((50, 100, 200, 400), (0.001, 0.01, 0.1, 1.0)):
+            variances, axes = np.linalg.eigh(within[:size, :size])
+            whitening = axes / np.sqrt(variances + ridge * variances.mean())
+
+            def embed(images, prepare=prepare, pca=pca, whitening=whitening):
+                return pca.transform(prepare(images))[:, : len(whitening)] @ whitening
+
+            candidates[prepare.__name__, size, ridge] = embed
+    return candidates
+
+
+def convolutional(train: Dataset, augmentation: Augmentation, seconds: float) -> Embedding:
+    """Three strided convolutions under a supervised contrastive loss, trained for a set time."""
+    torch.manual_seed(0)
+    generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
+    blocks = [
+        nn.Sequential(nn.Conv2d(a, b, 3, stride=2, padding=1), nn.BatchNorm2d(b), nn.ReLU())
+        for a, b in itertools.pairwise((1, 32, 64, 96))
+    ]
+    net = nn.Sequential(nn.InstanceNorm2d(1), *blocks, nn.Flatten(), nn.Dropout(0.3))
+    images, subjects = torch.tensor(train.images[:, None] / 255.0).float(), subject_numbers(train)
+    net.append(nn.Linear(net(images[:2]).shape[1], 256))
+    factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
+    sampler = BatchSampler(np.arange(len(train)), [*factors.values()], 128)
+    optimizer, loss = torch.optim.AdamW(net.parameters(), weight_decay=0.05), SupConLoss(0.1)
+
+    start = time.perf_counter()
+    while (done := (time.perf_counter() - start) / seconds) < 1:
+        optimizer.param_groups[0]["lr"] = 3e-3 * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
+        rows = sampler.draw(rng)
+        batch = augmentation.warp(augmentation.flip(images[rows], generator)[0], generator)
+        optimizer.zero_grad()
+        loss(net(batch), torch.from_numpy(subjects[rows])).backward()
+        optimizer.step()
+    net.eval().requires_grad_(False)
+    return lambda images: net(torch.tensor(images[:, None] / 255.0).float()).numpy()

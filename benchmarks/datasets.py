@@ -1,0 +1,82 @@
+"""The data sets, split into people to train on and people to test on."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import unbraid
+from unbraid import Dataset
+
+FOLDS = 5
+
+
+class Task(NamedTuple):
+    """The first label column is the subject, and no subject is on both sides."""
+
+    train: Dataset
+    test: Dataset
+
+    @property
+    def subject(self) -> str:
+        return str(self.train.labels.columns[0])
+
+
+def data_folder() -> Path:
+    if "UNBRAID_DATA" not in os.environ:
+        raise SystemExit("Set UNBRAID_DATA to the folder of data sets; see docs/results.md.")
+    return Path(os.environ["UNBRAID_DATA"])
+
+
+def subject_numbers(data: Dataset) -> np.ndarray:
+    return np.unique(data.labels.iloc[:, 0], return_inverse=True)[1]
+
+
+def split(data: Dataset, fold: int) -> Task:
+    """Test on the subjects whose number is ``fold`` modulo five."""
+    tested = subject_numbers(data) % FOLDS == fold
+    return Task(data[~tested], data[tested])
+
+
+def london() -> Dataset:
+    return unbraid.read(data_folder() / "london.npz").with_factors(
+        ["identity", "pose", "expression"]
+    )
+
+
+def pie() -> Dataset:
+    data = unbraid.read(data_folder() / "pie.npz")
+    return data[data.labels["session"] == "illum"].with_factors(["identity", "pose", "light"])
+
+
+def orl() -> Task:
+    """The folder as downloaded: people s1 to s30 train, and s31 to s40 test."""
+    data = unbraid.read(data_folder() / "raw" / "att_faces")
+    tested = data.labels["identity"].str.removeprefix("s").astype(int) > 30
+    return Task(data[~tested], data[tested])
+
+
+def device_vectors(
+    n_subjects: int = 200,
+    n_devices: int = 6,
+    n_latent: int = 16,
+    n_features: int = 32,
+    offset: float = 1.0,
+    noise: float = 0.3,
+    seed: int = 0,
+) -> Dataset:
+    """Each subject's latent vector, read twice through each device's own linear map.
+
+    The maps overlap, so no single linear function of a reading recovers the latent vector.
+    """
+    rng = np.random.default_rng(seed)
+    latent = rng.normal(size=(n_subjects, n_latent))
+    maps = rng.normal(size=(n_devices, n_latent, n_features)) / np.sqrt(n_latent)
+    offsets = rng.normal(scale=offset, size=(n_devices, n_features))
+    subject, device, _ = np.indices((n_subjects, n_devices, 2)).reshape(3, -1)
+    readings = np.einsum("nl,nld->nd", latent[subject], maps[device]) + offsets[device]
+    readings += rng.normal(scale=noise, size=readings.shape)
+    labels = pd.DataFrame({"subject": subject, "device": device})
+    return Dataset(readings, labels, [str(row) for row in range(len(labels))])

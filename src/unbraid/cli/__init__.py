@@ -1,0 +1,39 @@
+"""The command line. Commands import the library when they run, so that ``--help`` is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from unbraid.cli.demo import demo
+from unbraid.cli.draw import interpolate, swap, traverse
+from unbraid.cli.fit import fit
+from unbraid.cli.show import note
+from unbraid.cli.use import encode, evaluate, verify
+from unbraid.errors import InputError
+
+app = typer.Typer(
+    help="Learn a separate code for each thing that varies in a set of images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, fit, encode, verify, swap, traverse, interpolate, evaluate):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, and exit with status 2 and one message on a user's mistake."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="unbraid")
+        except InputError as error:
+            note(f"Error: {error}")
+            sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(f"Warning: {message}")

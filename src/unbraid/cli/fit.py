@@ -1,0 +1,129 @@
+"""``unbraid fit``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.show import note, progress_bar, show_validation
+from unbraid.errors import InputError, check_choice
+
+_MODELS = ("disentangler",)
+
+
+def _model(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="Model")
+
+
+def _training(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="Training")
+
+
+def fit(
+    context: typer.Context,
+    data: options.Data,
+    out: Annotated[Path, typer.Option(help="Where to save the model.")],
+    labels: options.Labels = None,
+    pattern: options.Pattern = None,
+    pairs: options.Pairs = None,
+    factors: options.Factors = None,
+    encoding: options.Encoding = None,
+    model: Annotated[str, _model("The kind of model.")] = _MODELS[0],
+    groups: Annotated[str | None, _model("Units per group: a=200,b=30.")] = None,
+    subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
+    preset: Annotated[str | None, _model("default or paper.")] = None,
+    features: Annotated[str | None, _model("The first layer: pixels.")] = None,
+    visible: Annotated[str | None, _model("gaussian or binary units.")] = None,
+    n_components: Annotated[int | None, _model("Principal components to keep.")] = None,
+    image_size: Annotated[str | None, _model("64, or height x width: 64x48.")] = None,
+    three_way: Annotated[
+        bool | None, _model("Whether the groups interact.", "--three-way/--two-way")
+    ] = None,
+    n_factors: Annotated[int | None, _model("Factors of the three-way weights.")] = None,
+    additive: Annotated[str | None, _model("The groups with additive weights: a,b.")] = None,
+    label_units: Annotated[str | None, _model("softmax or binary.")] = None,
+    sweeps: Annotated[int | None, _model("Sweeps of mean field.")] = None,
+    objectives: Annotated[
+        str | None, _training("Terms and weights: likelihood=1,clamp:identity=1.")
+    ] = None,
+    augment: Annotated[str | None, _training("none, mirror, or shift=0.05,rotate=10.")] = None,
+    noise: Annotated[float | None, _training("Noise on the visible units.")] = None,
+    gibbs_steps: Annotated[int | None, _training("The k of CD-k.")] = None,
+    persistent: Annotated[bool | None, _training("Keep the chains between steps.")] = None,
+    temperature: Annotated[float | None, _training("Of the contrastive objective.")] = None,
+    margin: Annotated[float | None, _training("Of the manifold objective.")] = None,
+    sparsity_target: Annotated[float | None, _training("Of the sparsity objective.")] = None,
+    max_steps: Annotated[int | None, _training("Steps to train for.")] = None,
+    batch_size: Annotated[int | None, _training("Images in each step.")] = None,
+    learning_rate: Annotated[float | None, _training("AdamW's highest rate.")] = None,
+    weight_decay: Annotated[float | None, _training("AdamW's decay.")] = None,
+    validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
+    false_accept_rate: Annotated[float | None, _training("What verify is calibrated to.")] = None,
+    device: Annotated[str | None, _training("cpu, cuda or auto.")] = None,
+    random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
+) -> None:
+    """Learn a code for each factor, and show how well it works on held-out subjects."""
+    check_choice("model", model, _MODELS)
+    options.check_output(out, data, labels, pairs)
+    estimator = unbraid.Disentangler()
+    given = {name: context.params[name] for name in estimator.get_params()}
+    estimator.set_params(
+        **{name: _parse(name, value) for name, value in given.items() if value is not None}
+    )
+    dataset = unbraid.read(
+        data,
+        labels,
+        pattern=pattern,
+        pairs=pairs,
+        subject=subject,
+        image_size=estimator.image_size,
+        encoding=encoding,
+    ).with_factors(options.names(factors))
+    note(_summary(dataset))
+    with progress_bar() as callback:
+        estimator.fit(dataset, callback=callback)
+    estimator.save(out)
+    show_validation(estimator)
+    note(f"Saved {out}")
+
+
+def _parse(name: str, value: Any) -> Any:
+    """The estimator's form of a setting that the command line takes as text."""
+    match name:
+        case "groups":
+            return options.assignments("--groups", value, bare=None)
+        case "additive":
+            return options.names(value)
+        case "augment":
+            return value != "none" and options.assignments("--augment", value, bare=True)
+        case "objectives":
+            return _objectives(value)
+        case "image_size":
+            sides = [side.strip() for side in value.lower().split("x")]
+            if not all(side.isdecimal() for side in sides):
+                raise InputError(f"--image-size takes 64 or 64x48; got {value!r}.")
+            return int(sides[0]) if len(sides) == 1 else tuple(map(int, sides))
+    return value
+
+
+def _objectives(text: str) -> dict[str, Any]:
+    weights: dict[str, Any] = {}
+    for key, weight in options.assignments("--objectives", text, bare=1.0).items():
+        term, _, group = key.partition(":")
+        if term in weights and not (group and isinstance(weights[term], dict)):
+            raise InputError(f"--objectives gives {term!r} for all groups and for single ones.")
+        weights[term] = weights.get(term, {}) | {group: weight} if group else weight
+    return weights
+
+
+def _summary(dataset: "unbraid.Dataset") -> str:
+    size = "x".join(map(str, dataset.images.shape[1:]))
+    lines = [f"Read {len(dataset)} {'images' if dataset.images.ndim > 2 else 'vectors'} of {size}"]
+    for name, column in dataset.labels.items():
+        known = column[column.notna() & (column != "")]
+        unknown = f", {len(column) - len(known)} images unlabelled" * (len(known) < len(column))
+        lines.append(f"  {name}: {known.nunique()} values{unknown}")
+    lines += [f"  {name}: {len(table)} pairs" for name, table in dataset.pairs.items()]
+    return "\n".join(lines)

@@ -1,0 +1,63 @@
+"""Arguments that several commands share, and the parsing of their values."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import unbraid
+from unbraid.errors import InputError
+
+if TYPE_CHECKING:
+    from unbraid import Disentangler
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `unbraid fit` wrote.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or an .npz file.")]
+Labels = Annotated[
+    Path | None, Option(help="A table with a column of file names and a column per factor.")
+]
+Pattern = Annotated[
+    str | None, Option(help="Where the labels are in each path: '{identity}/{_}_{pose}.png'.")
+]
+Pairs = Annotated[
+    Path | None, Option(help="A table of two file names a row, and optionally match and factor.")
+]
+Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
+Encoding = Annotated[str | None, Option(help="The tables' text encoding, if detection fails.")]
+Factor = Annotated[str | None, Option(help="The factor. By default, the model's subject.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def open_model(path: Path) -> "Disentangler":
+    model = unbraid.load(path)
+    if not isinstance(model, unbraid.Disentangler):
+        raise InputError(f"{path} holds an {type(model).__name__}, which is used from Python only.")
+    return model
+
+
+def check_output(out: Path, *inputs: Path | None, suffixes: tuple[str, ...] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+    from unbraid.storage import check_writable
+
+    if suffixes and out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}; got {out}.")
+    check_writable(out)
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out is {out}, which is also an input. Choose another name.")
+
+
+def names(text: str | None) -> list[str] | None:
+    """``a,b`` as a list."""
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def assignments(flag: str, text: str, bare: Any) -> dict[str, Any]:
+    """``a=1,b=0.5,c`` as a dict of numbers, in which a name alone gets ``bare``."""
+    values = {}
+    for part in names(text) or []:
+        name, equals, value = (piece.strip() for piece in part.partition("="))
+        try:
+            values[name] = (int(value) if value.isdecimal() else float(value)) if equals else bare
+        except ValueError as error:
+            raise InputError(f"{flag} takes name=number, with commas; got {part!r}.") from error
+    return values

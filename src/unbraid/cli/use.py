@@ -1,0 +1,162 @@
+"""``unbraid encode``, ``verify`` and ``evaluate``."""
+
+import csv
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.show import note, show_evaluation, show_json, show_table
+from unbraid.errors import InputError
+
+if TYPE_CHECKING:
+    from unbraid import Disentangler
+    from unbraid.estimators.network import Codes
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def encode(
+    model: options.Model,
+    data: options.Data,
+    out: Annotated[Path, Option(help="codes.npz, with an array per group, or codes.csv.")],
+    pattern: Annotated[str | None, Option(help="Encode only the files that fit.")] = None,
+) -> None:
+    """Write every image's codes."""
+    from unbraid.storage import atomic_write
+
+    options.check_output(out, model, data, suffixes=(".npz", ".csv"))
+    estimator = options.open_model(model)
+    dataset = unbraid.read(data, pattern=pattern)
+    codes = estimator.encode(dataset)
+    with atomic_write(out) as file:
+        if out.suffix.lower() == ".npz":
+            file.write(_as_npz(dataset.names, codes))
+        else:
+            file.write(_as_csv(dataset.names, codes, list(estimator.get_feature_names_out())))
+    note(f"Saved the codes of {len(dataset)} images to {out}")
+
+
+def verify(
+    model: options.Model,
+    a: Annotated[Path | None, Argument(metavar="A", help="An image.")] = None,
+    b: Annotated[Path | None, Argument(metavar="B", help="Another image.")] = None,
+    pairs: options.Pairs = None,
+    root: Annotated[
+        Path | None, Option(help="The folder that the pairs' names start from. By default, theirs.")
+    ] = None,
+    factor: options.Factor = None,
+    threshold: Annotated[float | None, Option(help="In place of the calibrated one.")] = None,
+    encoding: options.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Tell whether two images match in a factor, or each pair in a table."""
+    from unbraid.data.tables import Pair, read_pair_rows
+
+    if pairs is not None and a is None:
+        listed, folder = read_pair_rows(pairs, encoding), root or pairs.parent
+    elif pairs is None and b is not None:
+        listed, folder = [Pair(1, str(a), str(b), None, None)], root or Path()
+    else:
+        raise InputError("Give two images, or --pairs and no image.")
+    estimator = options.open_model(model)
+    verdicts: dict[int, dict[str, Any]] = {}
+    for name in dict.fromkeys(factor or pair.factor for pair in listed):
+        chosen = [pair for pair in listed if (factor or pair.factor) == name]
+        found = _verdicts(estimator, [(p.first, p.second) for p in chosen], folder, name, threshold)
+        verdicts.update(zip((pair.number for pair in chosen), found, strict=True))
+    rows = [verdicts[pair.number] for pair in listed]
+    if as_json:
+        show_json(rows if pairs else rows[0])
+    else:
+        show_table(list(rows[0]), [[_cell(value) for value in row.values()] for row in rows])
+
+
+def evaluate(
+    model: options.Model,
+    data: options.Data,
+    labels: options.Labels = None,
+    pattern: options.Pattern = None,
+    pairs: options.Pairs = None,
+    factors: options.Factors = None,
+    encoding: options.Encoding = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model on labelled images, best of subjects that it never saw."""
+    estimator = options.open_model(model)
+    dataset = unbraid.read(
+        data, labels, pattern=pattern, pairs=pairs, subject=estimator.subject_, encoding=encoding
+    )
+    result = unbraid.evaluate(estimator, dataset.with_factors(options.names(factors)))
+    if result.seen_subjects:
+        note(
+            f"Warning: the model was trained on {result.seen_subjects} of these values of "
+            f"{result.subject}. New ones will score lower."
+        )
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show_evaluation(result)
+
+
+def _verdicts(
+    model: "Disentangler",
+    pairs: list[tuple[str, str]],
+    folder: Path,
+    factor: str | None,
+    threshold: float | None,
+) -> list[dict[str, Any]]:
+    from unbraid.data.tables import locate
+
+    first, second = ([locate(name, folder) for name in side] for side in zip(*pairs, strict=True))
+    result = model.verify(first, second, factor, threshold=threshold)
+    calibrated = result.factor in model.calibration_
+    return [
+        {
+            "a": a,
+            "b": b,
+            "factor": result.factor,
+            "match": bool(result.match[i]),
+            "score": float(result.score[i]),
+            "threshold": result.threshold,
+            "probability": float(result.probability[i]) if calibrated else None,
+        }
+        for i, (a, b) in enumerate(pairs)
+    ]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.3f}" if isinstance(value, float) else str(value or "-")
+
+
+def _as_npz(names: list[str], codes: "Codes") -> bytes:
+    import zipfile
+
+    import numpy as np
+
+    if "names" in codes:
+        raise InputError("A group called 'names' would hide the file names. Write a .csv.")
+    # Not np.savez, whose own arguments (file, allow_pickle) could be the name of a group.
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for key, array in {"names": np.array(names), **codes}.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    return buffer.getvalue()
+
+
+def _as_csv(names: list[str], codes: "Codes", columns: list[str]) -> bytes:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["file", *map(_as_text, columns)])
+    for name, *groups in zip(names, *codes.values(), strict=True):
+        writer.writerow([_as_text(name), *(value for code in groups for value in code)])
+    return text.getvalue().encode(errors="surrogateescape")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,24 @@
+"""Reading images, labels and pairs; splits; augmentation; drawing batches."""
+
+from unbraid.data.augment import Augmentation
+from unbraid.data.batches import BatchSampler
+from unbraid.data.dataset import Dataset
+from unbraid.data.factors import Factor, label_table, make_factors, pair_arrays
+from unbraid.data.inputs import InputFormat, Inputs
+from unbraid.data.reader import read
+from unbraid.data.splits import Split, hold_out
+
+__all__ = [
+    "Augmentation",
+    "BatchSampler",
+    "Dataset",
+    "Factor",
+    "InputFormat",
+    "Inputs",
+    "Split",
+    "hold_out",
+    "label_table",
+    "make_factors",
+    "pair_arrays",
+    "read",
+]

@@ -1,0 +1,65 @@
+"""Small random changes that leave an image's factors as they are."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from unbraid.errors import InputError, check_number
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The largest change of each kind.
+
+    ``shift`` is a fraction of the side, ``rotate`` is in degrees and ``zoom`` is a fraction of
+    the size. ``mirror`` flips half of the images left to right.
+    """
+
+    shift: float = 0.0
+    rotate: float = 0.0
+    zoom: float = 0.0
+    mirror: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("augment's shift, a fraction of the side,", self.shift, below=1)
+        check_number("augment's rotate", self.rotate)
+        check_number("augment's zoom, a fraction of the size,", self.zoom, below=1)
+        if self.mirror not in (True, False):
+            raise InputError(f"augment's mirror must be True or False; got {self.mirror!r}.")
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.shift or self.rotate or self.zoom)
+
+    def flip(self, images: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        """The images, (N, C, H, W), with some mirrored, and a mask of which."""
+        if not self.mirror:
+            return images, images.new_zeros(len(images), dtype=torch.bool)
+        flipped = images.new_empty(len(images)).uniform_(generator=generator) < 0.5
+        return torch.where(flipped[:, None, None, None], images.flip(3), images), flipped
+
+    def warp(self, images: Tensor, generator: Generator) -> Tensor:
+        """Each image, (N, C, H, W), shifted, rotated and zoomed by its own random amounts."""
+        if not self.warps:
+            return images
+        n, _, height, width = images.shape
+        right, down, turn, grow = images.new_empty(4, n).uniform_(-1, 1, generator=generator)
+        angle, scale = turn * math.radians(self.rotate), torch.exp(grow * self.zoom)
+        cos, sin = scale * angle.cos(), scale * angle.sin()
+        # Coordinates run from −1 to 1 along both sides, so a true rotation needs the aspect.
+        to_x = torch.stack([cos, -sin * height / width, 2 * self.shift * right], dim=1)
+        to_y = torch.stack([sin * width / height, cos, 2 * self.shift * down], dim=1)
+        # One matrix product: several times faster than affine_grid's batch of small ones.
+        grid = torch.stack([to_x, to_y], dim=1).view(-1, 3) @ _pixel_centres(images)
+        grid = grid.view(n, 2, height, width).permute(0, 2, 3, 1)
+        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _pixel_centres(images: Tensor) -> Tensor:
+    """(3, H·W): x, y and 1."""
+    ys, xs = ((torch.arange(n).to(images) * 2 + 1) / n - 1 for n in images.shape[2:])
+    y, x = torch.meshgrid(ys, xs, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)]).flatten(1)

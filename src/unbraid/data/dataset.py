@@ -1,0 +1,58 @@
+"""What `read` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from unbraid.errors import check_choice
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images with what is known about them. Accepted wherever an estimator takes ``X``.
+
+    ``data[rows]`` selects rows by a slice, a mask or numbers, with the pairs among them.
+    """
+
+    images: NDArray[Any]
+    labels: pd.DataFrame  # a column per factor; missing where unknown
+    names: list[str]
+    pairs: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # (n, 3): row, row, match
+    files: list[Path] | None = None  # where the images were read from
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, selection: Any) -> "Dataset":
+        rows = np.atleast_1d(np.arange(len(self))[selection])
+        renumbered = np.full(len(self), -1)
+        renumbered[rows] = np.arange(len(rows))
+        pairs = {}
+        for factor, table in self.pairs.items():
+            moved = np.column_stack([renumbered[table[:, :2]], table[:, 2]])
+            pairs[factor] = moved[(moved >= 0).all(1)]
+        return Dataset(
+            self.images[rows],
+            self.labels.iloc[rows].reset_index(drop=True),
+            [self.names[row] for row in rows],
+            pairs,
+            None if self.files is None else [self.files[row] for row in rows],
+        )
+
+    def with_factors(self, factors: Sequence[str] | None) -> "Dataset":
+        """The same images with the labels and pairs of these factors only. None keeps all."""
+        if factors is None:
+            return self
+        for name in factors:
+            check_choice("factor", name, dict.fromkeys([*self.labels, *self.pairs]))
+        labels = self.labels[[name for name in dict.fromkeys(factors) if name in self.labels]]
+        pairs = {name: table for name, table in self.pairs.items() if name in factors}
+        return replace(self, labels=labels, pairs=pairs)
+
+    def __repr__(self) -> str:
+        return f"Dataset(shape={self.images.shape}, labels={[*self.labels]}, pairs={[*self.pairs]})"

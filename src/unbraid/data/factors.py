@@ -1,0 +1,222 @@
+"""What is known about each factor, from labels and pairs alike."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from unbraid.errors import InputError, InputWarning, listing
+
+Label: TypeAlias = str | int | float | bool
+Rows: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One thing that varies, as a partition of the rows into sets that match.
+
+    Sets ``0 .. len(classes) − 1`` are the labelled ones. Later sets are rows that only pairs
+    join, since matching is transitive. `UNKNOWN` marks a row about which nothing is known.
+    """
+
+    name: str
+    classes: list[Label]
+    sets: Rows  # (N,)
+    non_matches: Rows  # (n, 2): pairs that were stated to differ
+
+    @property
+    def labels(self) -> Rows:
+        """Each row's position in ``classes``, or `UNKNOWN`."""
+        return np.where(self.sets < len(self.classes), self.sets, UNKNOWN)
+
+    @property
+    def set_sizes(self) -> Rows:
+        return np.bincount(self.sets[self.sets != UNKNOWN])
+
+    @property
+    def n_values(self) -> int:
+        return int(np.count_nonzero(self.set_sizes))
+
+    def relate(self, first: Rows, second: Rows) -> tuple[Mask, Mask]:
+        """Whether rows match, and whether they differ. The arguments broadcast.
+
+        Two labelled sets differ, and two sets made of pairs are presumed to. One of each kind
+        may well be the same thing, so such rows neither match nor differ.
+        """
+        a, b = self.sets[first], self.sets[second]
+        known = (a != UNKNOWN) & (b != UNKNOWN) & (first != second)
+        comparable = (a < len(self.classes)) == (b < len(self.classes))
+        match, differ = known & (a == b), known & (a != b) & comparable
+        if len(self.non_matches):
+            stated = np.isin(self._key(first, second), self._key(*self.non_matches.T))
+            match, differ = match & ~stated, differ | (stated & known)
+        return match, differ
+
+    def restricted_to(self, rows: Rows) -> Self:
+        """The same factor with every other row unknown."""
+        sets = np.full_like(self.sets, UNKNOWN)
+        sets[rows] = self.sets[rows]
+        inside = (sets[self.non_matches] != UNKNOWN).all(1)
+        return replace(self, sets=sets, non_matches=self.non_matches[inside])
+
+    def check_learnable(self) -> None:
+        """Refuse a factor with no two rows that match, or none that differ."""
+        if self.n_values == 0:
+            problem = "has no labels"
+        elif self.n_values == 1:
+            problem = "is the same in every row" if self.classes else "has pairs that join all rows"
+        elif self.set_sizes.max() == 1:
+            problem = "is different in every row, so no two rows match"
+        else:
+            return
+        raise InputError(
+            f"Nothing can be learned about {self.name!r}: it {problem}. Leave this factor out."
+        )
+
+    def _key(self, first: Rows, second: Rows) -> Rows:
+        return np.asarray(np.minimum(first, second) * len(self.sets) + np.maximum(first, second))
+
+
+def label_table(y: Any, n_rows: int, default_name: str) -> dict[str, NDArray[np.object_]]:
+    """``y`` as named columns of the right length. One bare column gets ``default_name``."""
+    if y is None:
+        return {}
+    if isinstance(y, pd.Series) and isinstance(y.name, str):
+        y = y.to_frame()
+    if isinstance(y, pd.DataFrame) and not y.columns.is_unique:
+        raise InputError(f"y has two columns with one name: {listing(y.columns)}.")
+    named = y.items() if isinstance(y, pd.DataFrame | Mapping) else [(default_name, y)]
+    columns = {str(name): np.asarray(column, dtype=object) for name, column in named}
+    for name, column in columns.items():
+        if column.ndim != 1:
+            raise InputError(
+                f"The labels for {name!r} have shape {column.shape}. Give one label for each "
+                "image, or a DataFrame or dict with such a column for each factor."
+            )
+        if len(column) != n_rows:
+            raise InputError(f"There are {n_rows} images, but {len(column)} labels for {name!r}.")
+    return columns
+
+
+def pair_arrays(pairs: Any, n_rows: int, default_name: str) -> dict[str, Rows]:
+    """``pairs`` as checked (n, 3) arrays by factor. One bare array gets ``default_name``."""
+    if pairs is None:
+        return {}
+    named = pairs.items() if isinstance(pairs, Mapping) else [(default_name, pairs)]
+    return {str(name): _checked_pairs(str(name), table, n_rows) for name, table in named}
+
+
+def make_factors(
+    columns: Mapping[str, NDArray[np.object_]], pairs: Mapping[str, Rows], n_rows: int
+) -> dict[str, Factor]:
+    """A factor for each name that has labels, pairs or both."""
+    factors = {}
+    for name in {**columns, **pairs}:
+        classes, labels = _encode(name, columns.get(name, np.full(n_rows, None)))
+        table = pairs.get(name, np.empty((0, 3), dtype=np.int64))
+        sets = _join(name, classes, labels, table) if len(table) else labels
+        factors[name] = Factor(name, classes, sets, table[table[:, 2] == 0, :2])
+    return factors
+
+
+def _encode(name: str, column: NDArray[np.object_]) -> tuple[list[Label], Rows]:
+    values = [_plain(value) for value in column]
+    classes = sorted({value for value in values if value is not None}, key=_natural_order)
+    spellings = defaultdict(list)
+    for label in classes:
+        spellings[str(label).casefold()].append(label)
+    if alike := [label for labels in spellings.values() if len(labels) > 1 for label in labels]:
+        message = f"{name!r} has labels that differ only in case or type: {listing(alike)}."
+        warnings.warn(f"{message} They are taken as different.", InputWarning, stacklevel=2)
+    position: dict[Label | None, int] = {label: i for i, label in enumerate(classes)}
+    return classes, np.array([position.get(value, UNKNOWN) for value in values], dtype=np.int64)
+
+
+def _plain(value: Any) -> Label | None:
+    """A label as a value that JSON can store, or None if it is unknown."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if pd.isna(value) is True:
+        return None
+    if isinstance(value, float) and np.isfinite(value):
+        return int(value) if value.is_integer() else value  # NaN turns whole columns to float.
+    if isinstance(value, int):
+        return value
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return text.strip() or None
+
+
+def _natural_order(label: Label) -> tuple[float, list[str], str]:
+    """Numbers by value, then text with its digits by value: -30, 5, 10, s2, s10."""
+    text = str(label)
+    if not isinstance(label, str) or re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
+        return float(label), [], repr(label)
+    parts = [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+    return np.inf, parts, text
+
+
+def _checked_pairs(name: str, pairs: ArrayLike, n_rows: int) -> Rows:
+    try:
+        table = np.asarray(pairs, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The pairs for {name!r} must be rows of numbers: {error}") from error
+    if table.ndim != 2 or table.shape[1] not in (2, 3):
+        raise InputError(
+            f"The pairs for {name!r} have shape {table.shape}. Give (n, 2) row numbers that "
+            "match, or (n, 3) with a match flag."
+        )
+    rows, flags = table[:, :2], table[:, 2] if table.shape[1] == 3 else np.ones(len(table))
+    if (wrong := ~np.isin(rows, np.arange(n_rows)).all(1)).any():
+        raise InputError(
+            f"Pair {wrong.argmax()} for {name!r} is {rows[wrong.argmax()].tolist()}, but row "
+            f"numbers are whole numbers from 0 to {n_rows - 1}."
+        )
+    if not np.isin(flags, (-1, 0, 1)).all():
+        raise InputError(
+            f"The match flags for {name!r} are {listing(np.unique(flags).tolist())}. "
+            "Use 1 or True for a match, and 0, -1 or False for none."
+        )
+    return np.column_stack([rows, flags == 1]).astype(np.int64)
+
+
+def _join(name: str, classes: list[Label], labels: Rows, pairs: Rows) -> Rows:
+    """Spread labels along matching pairs, and number the sets that reach no label."""
+    first, second = pairs[pairs[:, 2] == 1, :2].T
+    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(labels),) * 2)
+    n_components, component = connected_components(graph, directed=False)
+
+    labelled = np.flatnonzero(labels != UNKNOWN)
+    witness = np.full(n_components, UNKNOWN)
+    witness[component[labelled]] = labelled
+    if len(clashes := labelled[labels[labelled] != labels[witness[component[labelled]]]]):
+        a, b = clashes[0], witness[component[clashes[0]]]
+        raise InputError(
+            f"The pairs for {name!r} join row {a} to row {b}, but these are labelled "
+            f"{classes[labels[a]]!r} and {classes[labels[b]]!r}."
+        )
+    set_of = np.where(witness == UNKNOWN, UNKNOWN, labels[witness])
+    mentioned = np.unique(component[pairs[:, :2]])
+    unlabelled = mentioned[set_of[mentioned] == UNKNOWN]
+    set_of[unlabelled] = len(classes) + np.arange(len(unlabelled))
+    sets: Rows = set_of[component]
+
+    contradicted = np.flatnonzero((pairs[:, 2] == 0) & (sets[pairs[:, 0]] == sets[pairs[:, 1]]))
+    if len(contradicted):
+        warnings.warn(
+            f"Pair {listing(contradicted.tolist())} for {name!r} is flagged as different, but "
+            "labels or other pairs join its rows. Some flag or label is wrong.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return sets

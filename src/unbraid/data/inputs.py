@@ -1,0 +1,195 @@
+"""Whatever users pass as ``X``, to tensors in 0..1 and back to their own shape and range."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+from sklearn.utils import check_array
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.data.dataset import Dataset
+from unbraid.data.pictures import ImageSize, Picture, height_and_width, load_pictures
+from unbraid.errors import InputError, InputWarning, listing
+
+Inputs: TypeAlias = ArrayLike | Tensor | Dataset | Picture | Sequence[Picture]
+
+_VALUES_PER_BLOCK = 1 << 22
+_PLAUSIBLE_PEAKS = (1 / 50, 4)  # as multiples of the training data's largest magnitude
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """The shape and value range of one model's inputs.
+
+    Images have one ``low`` and ``high``. Vectors have one for each column, since columns may be
+    in different units. ``black`` and ``white`` are the values that an image file's 0 and 255
+    stand for.
+    """
+
+    shape: tuple[int, ...]
+    low: list[float]
+    high: list[float]
+    black: float
+    white: float
+    resizes: bool  # whether arrays of another size are resized, as files always are
+
+    @classmethod
+    def learn(cls, X: Inputs, image_size: ImageSize | None = None) -> tuple[Self, NDArray[Any]]:
+        """The format of the training data, and that data as a checked array."""
+        size = None if image_size is None else height_and_width(image_size)
+        pictures = _pictures(X, size)
+        array = _checked_array(X if pictures is None else load_pictures(pictures, size))
+        if len(array) == 1:
+            raise InputError("X has 1 sample, and fitting needs several.")
+        if array.ndim == 4 and array.shape[3] > 4 >= array.shape[1]:
+            raise InputError(
+                f"X has shape {array.shape}, which looks like (N, C, H, W). "
+                "Put the channels last: np.moveaxis(X, 1, -1)."
+            )
+        if array.ndim == 2 and size is not None:
+            raise InputError(f"image_size is set, but X holds vectors: {array.shape}.")
+        shape = array.shape[1:] if size is None else (*size, *array.shape[3:])
+        axis = 0 if array.ndim == 2 else None
+        low, high = (np.atleast_1d(end).astype(float) for end in (array.min(axis), array.max(axis)))
+        black, white = _black_and_white(array.dtype, low.min(), high.max())
+        return cls(shape, low.tolist(), high.tolist(), black, white, size is not None), array
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) > 1
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        """(D,) or (C, H, W)."""
+        return (*(self.shape[2:] or (1,)), *self.shape[:2]) if self.is_image else self.shape
+
+    def array(self, X: Inputs, owner: str = "the model") -> NDArray[Any]:
+        """``X`` as a checked array in this format's range, with a batch axis."""
+        if isinstance(X, Dataset) and X.files is not None and X.images.shape[1:] == self.shape:
+            return self._from_bytes(X.images)
+        pictures = X.files if isinstance(X, Dataset) else _pictures(X)
+        if pictures is not None:
+            if self.tensor_shape[0] not in (1, 3) or not self.is_image:
+                raise InputError(f"This model takes arrays of shape {self.shape}, not image files.")
+            size, colour = (self.shape[0], self.shape[1]), self.tensor_shape[0] == 3
+            return self._from_bytes(load_pictures(pictures, size, colour).reshape(-1, *self.shape))
+
+        array = _checked_array(X)
+        if self.is_image and array.shape == self.shape:
+            array = array[None]
+        self._check_shape(array, owner)
+        self._check_scale(array)
+        return array
+
+    def tensors(self, array: NDArray[Any]) -> Iterator[Tensor]:
+        """Blocks of rows in 0..1, (n, D) or (n, C, H, W), of bounded size."""
+        rows = max(1, min(2048, _VALUES_PER_BLOCK // array[0].size))
+        for start in range(0, len(array), rows):
+            scaled = (array[start : start + rows] - np.array(self.low)) / self._span
+            block = torch.from_numpy(scaled.astype(np.float32))
+            if self.is_image:
+                block = block.reshape(*block.shape[:3], -1).permute(0, 3, 1, 2)
+                block = _cover(block, self.shape[0], self.shape[1])
+            yield block.contiguous()
+
+    def restore(self, tensor: Tensor) -> NDArray[np.float32]:
+        """The inverse of `tensors`. Images are clipped to the training range."""
+        if self.is_image:
+            tensor = tensor.clamp(0, 1).permute(0, 2, 3, 1).reshape(-1, *self.shape)
+        values: NDArray[np.float64] = tensor.numpy() * np.subtract(self.high, self.low) + self.low
+        return values.astype(np.float32)
+
+    def to_bytes(self, images: NDArray[Any]) -> NDArray[np.uint8]:
+        """Images in this format as 8-bit pixels, for a file."""
+        scaled = (images.astype(np.float32) - self.black) / (self.white - self.black)
+        return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
+
+    @property
+    def _span(self) -> NDArray[np.float64]:
+        span = np.subtract(self.high, self.low)
+        return np.where(span > 0, span, 1.0)
+
+    def _from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
+        if (self.black, self.white) == (0, 255):
+            return images
+        return images.astype(np.float32) * ((self.white - self.black) / 255) + self.black
+
+    def _check_shape(self, array: NDArray[Any], owner: str) -> None:
+        found = array.shape[1:]
+        resizable = self.resizes and len(found) > 1 and found[2:] == self.shape[2:]
+        if found == self.shape or resizable:
+            return
+        if len(found) == len(self.shape) == 1:
+            raise InputError(
+                f"X has {found[0]} features, but {owner} is expecting {self.shape[0]} features "
+                "as input."
+            )
+        wanted = ", ".join(map(str, self.shape))
+        raise InputError(f"X has shape {array.shape}, but {owner} was fitted on (N, {wanted}).")
+
+    def _check_scale(self, array: NDArray[Any]) -> None:
+        low, high = float(array.min()), float(array.max())
+        peak, usual = max(-low, high), max(-min(self.low), max(self.high))
+        if peak and not _PLAUSIBLE_PEAKS[0] * usual <= peak <= _PLAUSIBLE_PEAKS[1] * usual:
+            warnings.warn(
+                f"X runs from {low:g} to {high:g}, but the training data ran from "
+                f"{min(self.low):g} to {max(self.high):g}. Bring it to the same scale.",
+                InputWarning,
+                stacklevel=2,
+            )
+
+
+def _pictures(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Picture] | None:
+    """The files or PIL images that ``X`` stands for, if they have yet to be read at this size."""
+    if isinstance(X, Dataset):
+        return None if size in (None, X.images.shape[1:3]) else X.files
+    kinds = (str, os.PathLike, Image.Image)
+    if isinstance(X, kinds):
+        return [X]
+    items: Any = X if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1 else []
+    return list(items) if len(items) and all(isinstance(item, kinds) for item in items) else None
+
+
+def _checked_array(X: Inputs) -> NDArray[Any]:
+    source: Any = X.images if isinstance(X, Dataset) else X
+    if isinstance(source, Tensor):
+        source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    try:
+        array: NDArray[Any] = check_array(
+            source, ensure_2d=False, allow_nd=True, ensure_all_finite=False
+        )
+    except ValueError as error:
+        raise InputError(f"Cannot use X: {str(error).splitlines()[0]}") from error
+    if not 2 <= array.ndim <= 4 or not array.size:
+        raise InputError(
+            f"X has shape {array.shape}. Reshape your data to (N, D), (N, H, W) or (N, H, W, C)."
+        )
+    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1))
+        raise InputError(f"X has NaN or infinity in row {listing(rows.tolist())}.")
+    return array
+
+
+def _black_and_white(dtype: np.dtype[Any], low: float, high: float) -> tuple[float, float]:
+    for white in (255.0,) if dtype == np.uint8 else (1.0, 255.0):
+        if low >= 0 and high <= white:
+            return 0.0, white
+    return float(low), float(high if high > low else low + 1)
+
+
+def _cover(images: Tensor, height: int, width: int) -> Tensor:
+    """Scale to cover the size and crop about the centre, as is done to files."""
+    if images.shape[2:] == (height, width):
+        return images
+    scale = max(height / images.shape[2], width / images.shape[3])
+    size = [round(side * scale) for side in images.shape[2:]]
+    scaled: Tensor = functional.interpolate(images, size, mode="bilinear", antialias=True)
+    top, left = (size[0] - height) // 2, (size[1] - width) // 2
+    return scaled[:, :, top : top + height, left : left + width]

@@ -1,0 +1,105 @@
+"""Image files and PIL images to one array of 8-bit pixels."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from unbraid.errors import InputError, check_count
+
+Picture = str | os.PathLike[str] | Image.Image
+ImageSize = int | tuple[int, int]
+_Result = TypeVar("_Result")
+
+SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+MAX_SIDE = 128
+_ORIENTATION_TAG = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """Every image file below ``folder``, sorted, without what operating systems leave about."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        visible = [Path(parent, name) for name in files if not name.startswith(".")]
+        found += [path for path in visible if path.suffix.lower() in SUFFIXES]
+    return sorted(found)
+
+
+def height_and_width(image_size: ImageSize) -> tuple[int, int]:
+    """Validate an ``image_size`` argument: one side of a square, or (height, width)."""
+    sides = image_size if isinstance(image_size, Sequence) else (image_size, image_size)
+    if len(sides) != 2:
+        raise InputError(f"image_size must be a number or (height, width); got {image_size!r}.")
+    return check_count("image_size", sides[0]), check_count("image_size", sides[1])
+
+
+def load_pictures(
+    pictures: Sequence[Picture], size: tuple[int, int] | None = None, colour: bool | None = None
+) -> NDArray[np.uint8]:
+    """Decode to (N, H, W), or (N, H, W, 3) in colour.
+
+    Each picture is scaled to cover ``size`` and cropped about its centre. By default the size is
+    the median height and width, reduced to at most `MAX_SIDE`, and the result is in colour if any
+    picture has some.
+    """
+    # Files that fail the first pass fail the second too, which also finds the truncated ones.
+    height, width = size or _common_size(_each(pictures, _upright_size)[0] or [(1, 1)])
+    arrays, failures = _each(pictures, lambda image: _pixels(image, (width, height), colour))
+    if failures:
+        raise InputError("Cannot read these images:\n  " + "\n  ".join(failures))
+    if colour or any(array.ndim == 3 for array in arrays):
+        arrays = [np.dstack([array] * 3) if array.ndim == 2 else array for array in arrays]
+    return np.stack(arrays)
+
+
+def _each(
+    pictures: Sequence[Picture], use: Callable[[Image.Image], _Result]
+) -> tuple[list[_Result], list[str]]:
+    """The results of ``use`` on each picture that can be read, and a line for each other one."""
+    results, failures = [], []
+    for picture in pictures:
+        try:
+            if isinstance(picture, Image.Image):
+                results.append(use(picture))
+            else:
+                with Image.open(picture) as image:
+                    results.append(use(image))
+        except UnidentifiedImageError:
+            failures.append(f"{picture}: not an image")
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            failures.append(f"{picture}: {getattr(error, 'strerror', None) or error}")
+    return results, failures
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    sideways = image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS
+    return image.size if sideways else (image.height, image.width)
+
+
+def _common_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    height, width = (median_low(sides) for sides in zip(*sizes, strict=True))
+    scale = min(1.0, MAX_SIDE / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _pixels(image: Image.Image, size: tuple[int, int], colour: bool | None) -> NDArray[np.uint8]:
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
+        raise ValueError("32-bit pixels have no fixed range; pass them as an array")
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white.
+        image = Image.fromarray((np.asarray(image).clip(0) / 257).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if colour is False or image.mode == "L" else "RGB")
+    pixels = np.asarray(ImageOps.fit(image, size, Image.Resampling.LANCZOS))
+    is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
+    return pixels[..., 0] if is_grey else pixels

@@ -1,0 +1,41 @@
+"""Holding out whole subjects."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from unbraid.data.factors import Factor, Rows
+
+# Telling subjects apart takes two on each side of the split, and more to learn anything general.
+_MIN_HELD_OUT = 2
+_MIN_SUBJECTS = 6
+
+
+class Split(NamedTuple):
+    """Row numbers to train on and to validate on."""
+
+    train: Rows
+    validation: Rows
+    by_subject: bool  # whether the validation rows are of subjects that training never sees
+
+
+def hold_out(subject: Factor, fraction: float, rng: np.random.Generator) -> Split:
+    """Set aside ``fraction`` of the subjects that have two rows or more.
+
+    With fewer than six such subjects it sets aside that share of each one's rows instead. Rows
+    whose subject is unknown are always trained on.
+    """
+    candidates = np.flatnonzero(subject.set_sizes > 1)
+    by_subject = fraction > 0 and len(candidates) >= _MIN_SUBJECTS
+    if by_subject:
+        count = np.clip(
+            math.ceil(fraction * len(candidates)), _MIN_HELD_OUT, len(candidates) - _MIN_HELD_OUT
+        )
+        held = np.isin(subject.sets, rng.choice(candidates, count, replace=False))
+    else:
+        held = np.zeros(len(subject.sets), dtype=bool)
+        for candidate in candidates:
+            rows = rng.permutation(np.flatnonzero(subject.sets == candidate))
+            held[rows[: min(round(fraction * len(rows)), len(rows) - 2)]] = True
+    return Split(np.flatnonzero(~held), np.flatnonzero(held), by_subject)

@@ -1,0 +1,47 @@
+"""What unbraid raises and warns with, and the checks that every layer shares."""
+
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A mistake in the data or the settings. The message names the cause and the remedy."""
+
+
+class DivergenceError(InputError):
+    """Training broke down. No model is kept."""
+
+
+class InputWarning(UserWarning):
+    """The input can be used, but probably does not mean what was intended."""
+
+
+def listing(items: Iterable[object], limit: int = 12) -> str:
+    """Quote items for a message: ``'a', 'b' and 3 more``."""
+    quoted = [repr(item) for item in items]
+    shown = ", ".join(quoted[:limit]) or "none"
+    return shown if len(quoted) <= limit else f"{shown} and {len(quoted) - limit} more"
+
+
+def check_choice(what: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not one of ``choices``, and list them."""
+    if value not in list(choices):
+        raise InputError(f"Unknown {what} {value!r}. Choose from {listing(choices, limit=40)}.")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> int:
+    """Return ``value`` if it is a whole number of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: object, *, below: float = float("inf"), allow_zero: bool = True
+) -> float:
+    """Return ``value`` if it is a finite number from zero up to, but not including, ``below``."""
+    if isinstance(value, Real) and 0 <= float(value) < below and (allow_zero or value != 0):
+        return float(value)
+    lower = "of at least 0" if allow_zero else "above 0"
+    upper = "" if below == float("inf") else f" and below {below:g}"
+    raise InputError(f"{name} must be a number {lower}{upper}; got {value!r}.")

@@ -1,0 +1,151 @@
+"""What the estimators share: scikit-learn's contract, encoding, and storage."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from unbraid.data import Inputs
+from unbraid.errors import InputError, listing
+from unbraid.estimators.network import Array, Codes, Network
+from unbraid.estimators.recipes import Recipe
+from unbraid.storage import Archive, write_archive
+
+_NETWORK = "network."
+
+
+class MachineEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A Boltzmann machine behind ``fit`` and ``transform``."""
+
+    random_state: int | np.random.RandomState | None
+
+    def transform(self, X: Inputs) -> Array:
+        """The codes of all groups side by side, (N, units)."""
+        return np.hstack(list(self._encode(X).values()))
+
+    def inverse_transform(self, X: ArrayLike) -> Array:
+        """The inputs that `transform`'s output stands for."""
+        sizes = self._network.sizes
+        joined = _checked_code("The codes", X, sum(sizes.values()))
+        parts = np.split(joined, np.cumsum(list(sizes.values()))[:-1], axis=1)
+        return self._decode(dict(zip(sizes, parts, strict=True)))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """A name for each column of `transform`: ``pose_0``, ``pose_1`` and so on."""
+        sizes = self._network.sizes
+        return np.array([f"{name}_{i}" for name in sizes for i in range(sizes[name])], dtype=object)
+
+    def as_array(self, X: Inputs) -> NDArray[Any]:
+        """``X`` as the model reads it: checked, and with files at the training size and range."""
+        return self._network.format.array(X, owner=type(self).__name__)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
+        write_archive(path, self._to_archive())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    @property
+    def _network(self) -> Network:
+        check_is_fitted(self)
+        return self.network_
+
+    def _adopt(
+        self, network: Network, recipe: Recipe | dict[str, Any], history: list[dict[str, float]]
+    ) -> None:
+        self.network_ = network
+        self.groups_ = network.sizes
+        self.input_format_ = network.format
+        self.n_features_in_ = math.prod(network.format.shape)
+        self.settings_ = as_json(recipe)
+        self.history_ = history
+
+    def _seed(self) -> int:
+        try:
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        except ValueError as error:
+            raise InputError(f"Cannot use random_state={self.random_state!r}: {error}") from error
+
+    def _encode(self, X: Inputs) -> Codes:
+        return self._network.encode(self.as_array(X))
+
+    def _decode(self, codes: Mapping[str, ArrayLike]) -> Array:
+        sizes = self._network.sizes
+        if set(codes) != set(sizes):
+            raise InputError(f"Give a code for each of {listing(sizes)}; got {listing(codes)}.")
+        checked = [_checked_code(f"The {name!r} codes", codes[name], sizes[name]) for name in sizes]
+        return self._network.decode(dict(zip(sizes, align_rows(*checked), strict=True)))
+
+    def _to_archive(self) -> Archive:
+        tensors = {_NETWORK + name: tensor for name, tensor in self._network.state_dict().items()}
+        settings = {
+            "parameters": as_json(self.get_params(deep=False)),
+            "network": as_json(self.network_.config()),
+            "recipe": self.settings_,
+            "history": self.history_,
+        }
+        return Archive(self._kind, settings, tensors)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        network = Network.from_config(archive.settings["network"])
+        network.load_state_dict(tensors_under(_NETWORK, archive))
+        model = cls(**archive.settings["parameters"])
+        model._adopt(network.eval(), archive.settings["recipe"], archive.settings["history"])
+        return model
+
+
+def align_rows(*codes: Array) -> list[Array]:
+    """Arrays of equal length, repeating any that has a single row."""
+    lengths = [len(code) for code in codes]
+    if len(set(lengths) - {1}) > 1:
+        raise InputError(
+            f"The inputs have {' and '.join(map(str, lengths))} rows. They are taken row by row, "
+            "so give as many of each, or a single one."
+        )
+    return [np.broadcast_to(code, (max(lengths), code.shape[1])) for code in codes]
+
+
+def tensors_under(prefix: str, archive: Archive) -> dict[str, Tensor]:
+    """The archive's tensors whose names start with ``prefix``, named without it."""
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in archive.tensors.items()
+        if name.startswith(prefix)
+    }
+
+
+def as_json(value: Any) -> Any:
+    """Settings in JSON's own types."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return [as_json(item) for item in value]
+    if isinstance(value, np.random.RandomState):
+        return None  # The seed that was drawn from it is in the recipe.
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, int | float | None) else str(value)
+
+
+def _checked_code(what: str, code: ArrayLike, size: int) -> Array:
+    array = np.asarray(code, dtype=np.float32)
+    if array.ndim != 2 or array.shape[1] != size or not len(array):
+        raise InputError(f"{what} must have shape (N, {size}); got {array.shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"{what} hold NaN or infinity.")
+    return array

@@ -1,0 +1,64 @@
+"""Turns the training data into the batches that objectives take."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from unbraid.data import BatchSampler, Factor
+from unbraid.data.factors import UNKNOWN, Mask, Rows
+from unbraid.estimators.network import Network
+from unbraid.estimators.recipes import Recipe
+from unbraid.objectives import Batch, Relation
+
+
+class Batches:
+    """Draws from ``rows`` of the prepared inputs, and from no others."""
+
+    def __init__(
+        self,
+        network: Network,
+        prepared: Tensor,
+        rows: Rows,
+        factors: Mapping[str, Factor],
+        subject: str,
+        recipe: Recipe,
+        generator: Generator,
+    ) -> None:
+        self.network = network
+        self.prepared = prepared
+        self.factors = {name: factor.restricted_to(rows) for name, factor in factors.items()}
+        self.subject = subject
+        self.recipe = recipe
+        self.generator = generator
+        self.sampler = BatchSampler(rows, [*self.factors.values()], recipe.batch_size)
+
+    def at(self, step: int) -> Batch:
+        """The batch for one step."""
+        recipe, generator, layer = self.recipe, self.generator, self.network.layer
+        rows = self.sampler.draw(np.random.default_rng([recipe.seed, step]))
+        images = self.prepared[torch.from_numpy(rows)].to(generator.device)
+        images, mirrored = recipe.augmentation.flip(images, generator)
+        visible = clean = layer.encode(recipe.augmentation.warp(images, generator))
+        if recipe.augmentation.warps and recipe.objective.swap:
+            clean = layer.encode(images)
+        if recipe.noise:
+            noise = torch.empty_like(visible).normal_(generator=generator)
+            visible = visible + recipe.noise * noise
+
+        relations, labels = {}, {}
+        for name, factor in self.factors.items():
+            # A mirror keeps the subject, but may change any other factor: left becomes right.
+            valid = torch.ones_like(mirrored) if name == self.subject else ~mirrored
+            masks = factor.relate(rows[:, None], rows[None])
+            relations[name] = Relation(*(self._tensor(m) & valid & valid[:, None] for m in masks))
+            if name in self.network.machine.labelled:
+                known = self._tensor(factor.labels[rows])
+                one_hot = functional.one_hot(known.clamp(min=0), len(factor.classes)).to(visible)
+                labels[name] = one_hot.where((valid & (known != UNKNOWN))[:, None], torch.nan)
+        return Batch(visible, clean, relations, labels)
+
+    def _tensor(self, array: Rows | Mask) -> Tensor:
+        return torch.from_numpy(array).to(self.generator.device)

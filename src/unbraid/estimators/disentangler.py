@@ -1,0 +1,334 @@
+"""`Disentangler`: a separate code for each thing that varies."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from unbraid.data import InputFormat, Inputs, Split, hold_out
+from unbraid.data.factors import Label
+from unbraid.data.pictures import ImageSize
+from unbraid.errors import InputError, InputWarning, check_choice, check_count, check_number
+from unbraid.estimators.base import MachineEstimator, align_rows, as_json, tensors_under
+from unbraid.estimators.fitting import fit_network
+from unbraid.estimators.network import Array, Codes
+from unbraid.estimators.readout import Readout, read_out, restore_readout
+from unbraid.estimators.recipes import AugmentArgument, Weights, make_recipe
+from unbraid.estimators.supervision import supervise
+from unbraid.metrics import nearest, unit_rows
+from unbraid.storage import Archive
+from unbraid.training import Progress, resolve_device
+
+_PROTOTYPES = "prototypes."
+
+
+@dataclass(frozen=True, eq=False)
+class Verification:
+    """Verdicts on pairs, with their evidence. The arrays have one entry for each pair."""
+
+    match: NDArray[np.bool_]  # score > threshold
+    score: Array
+    probability: NDArray[np.float64]  # of a match, from even odds; NaN if not calibrated
+    threshold: float
+    factor: str
+
+
+class Disentangler(MachineEstimator):
+    """The disentangling Boltzmann machine of Reed et al. 2014.
+
+    Every argument is optional, and None leaves the choice to the preset or the data.
+
+    Parameters
+    ----------
+    groups
+        Units for each group, by name; None for the usual size. A group with no labels or pairs
+        takes up whatever else varies. By default there is one for each factor.
+    subject
+        The factor whose values will be new in use. Validation holds out whole subjects, and it is
+        the default ``factor``. By default the factor with the most values.
+    preset
+        ``"default"``, or ``"paper"``: persistent CD with Eq. 16, uncentred and unaugmented.
+    objectives
+        The terms to train, with their weights, in place of the preset's: ``likelihood``,
+        ``swap``, ``labels``, ``clamp``, ``manifold``, ``contrastive`` and ``sparsity``. The last
+        five also take a weight per group, as in ``{"likelihood": 1, "labels": {"pose": 1}}``.
+    features
+        The first layer: ``"pixels"``, which ``"auto"`` picks.
+    visible
+        ``"gaussian"`` units on ``n_components`` principal components, or ``"binary"`` units on
+        the pixels themselves.
+    image_size
+        One side, or (height, width), to bring all images to.
+    augment
+        False for none, True for small shifts, turns and zooms, ``"mirror"`` for mirroring too, or
+        a dict that changes any of ``shift``, ``rotate``, ``zoom`` and ``mirror``.
+    noise
+        The standard deviation of the noise on the visible units in training.
+    three_way, n_factors
+        Whether the groups interact, and through how many factors.
+    additive
+        The groups that have additive weights; by default all.
+    label_units
+        ``"softmax"`` or ``"binary"``, for the groups under the ``labels`` objective.
+    sweeps
+        Sweeps of mean field.
+    gibbs_steps, persistent
+        The k of CD-k, and whether chains persist between steps.
+    temperature, margin, sparsity_target
+        The constants of the contrastive, manifold and sparsity objectives.
+    max_steps, batch_size, learning_rate, weight_decay
+        The schedule of AdamW.
+    validation_fraction, false_accept_rate
+        The share of subjects held out, and the false accepts that `verify` is calibrated to.
+    device
+        Where to train: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model is on the CPU.
+    random_state
+        The seed. On the CPU it fixes the result.
+
+    Attributes
+    ----------
+    groups_, subject_, settings_
+        The choices that `fit` made.
+    classes_
+        The values of each labelled factor, in the order that `traverse` draws them.
+    calibration_
+        The threshold and probability curve of each supervised factor.
+    validation_, held_out_subjects_
+        How well each code tells each factor on the held-out rows, and whose rows they are.
+    history_
+        The losses over the run.
+    """
+
+    _kind = "disentangler"
+
+    def __init__(
+        self,
+        groups: Mapping[str, int | None] | None = None,
+        *,
+        subject: str | None = None,
+        preset: str = "default",
+        objectives: Weights | None = None,
+        features: str = "auto",
+        visible: str = "gaussian",
+        n_components: int | None = None,
+        image_size: ImageSize | None = None,
+        augment: AugmentArgument = None,
+        noise: float | None = None,
+        three_way: bool = True,
+        n_factors: int | None = None,
+        additive: Sequence[str] | None = None,
+        label_units: str = "softmax",
+        sweeps: int | None = None,
+        gibbs_steps: int = 1,
+        persistent: bool | None = None,
+        temperature: float = 0.1,
+        margin: float | None = None,
+        sparsity_target: float = 0.05,
+        max_steps: int | None = None,
+        batch_size: int = 128,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        validation_fraction: float = 0.15,
+        false_accept_rate: float = 0.01,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.groups = groups
+        self.subject = subject
+        self.preset = preset
+        self.objectives = objectives
+        self.features = features
+        self.visible = visible
+        self.n_components = n_components
+        self.image_size = image_size
+        self.augment = augment
+        self.noise = noise
+        self.three_way = three_way
+        self.n_factors = n_factors
+        self.additive = additive
+        self.label_units = label_units
+        self.sweeps = sweeps
+        self.gibbs_steps = gibbs_steps
+        self.persistent = persistent
+        self.temperature = temperature
+        self.margin = margin
+        self.sparsity_target = sparsity_target
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.validation_fraction = validation_fraction
+        self.false_accept_rate = false_accept_rate
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Inputs,
+        y: Any = None,
+        *,
+        pairs: Any = None,
+        callback: Callable[[Progress], None] | None = None,
+    ) -> Self:
+        """Learn from labels, pairs, both or neither. A fit that fails changes nothing.
+
+        ``y`` is a DataFrame or a dict with a column per factor, or one column; None, NaN and
+        ``""`` are unknown. ``pairs`` maps factors to (n, 2) row numbers that match, or (n, 3)
+        with a match flag. If both are None, those of a `Dataset` are used. ``callback`` is called
+        after every step.
+        """
+        fraction = check_number("validation_fraction", self.validation_fraction, below=1)
+        rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
+        device, seed = resolve_device(self.device), self._seed()
+        input_format, array = InputFormat.learn(X, self.image_size)
+        supervision = supervise(X, y, pairs, len(array), self.groups, self.subject)
+        split = Split(np.arange(len(array)), np.arange(0), by_subject=False)
+        if supervision.factors:
+            subject = supervision.factors[supervision.subject]
+            split = hold_out(subject, fraction, np.random.default_rng(seed))
+        recipe = make_recipe(
+            self.get_params(deep=False), supervision, input_format, len(split.train), seed
+        )
+        network, history = fit_network(
+            array, input_format, split.train, supervision, recipe, device, callback
+        )
+        codes = network.encode(array) if supervision.factors else {}
+        self._adopt_readout(supervision.subject, read_out(codes, supervision, split, rate))
+        self._adopt(network, recipe, history)
+        return self
+
+    def encode(self, X: Inputs) -> Codes:
+        """Each group's code, (N, units): its centred posterior. Compare codes by cosine."""
+        return self._encode(X)
+
+    def decode(self, codes: Mapping[str, ArrayLike]) -> Array:
+        """The images that have these codes, in the shape and range of the training images."""
+        return self._decode(codes) if isinstance(codes, Mapping) else self.inverse_transform(codes)
+
+    def predict(self, X: Inputs) -> pd.DataFrame:
+        """For each labelled factor, the known value whose mean code is nearest."""
+        codes = self.encode(X)
+        if not self.classes_:
+            raise InputError("This model was fitted without labels, so it has none to predict.")
+        columns = {
+            name: [classes[i] for i in nearest(codes[name], self.prototypes_[name])]
+            for name, classes in self.classes_.items()
+        }
+        return pd.DataFrame(columns)
+
+    def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
+        """The cosine of the factor's codes, row by row, (N,). Higher is more alike."""
+        a, b = align_rows(*self._unit_codes(A, B, factor))
+        return np.asarray(np.vecdot(a, b))
+
+    def pairwise(self, A: Inputs, B: Inputs | None = None, factor: str | None = None) -> Array:
+        """The similarity of every row of ``A`` to every row of ``B``, or of ``A`` itself."""
+        a, b = self._unit_codes(A, A if B is None else B, factor)
+        return a @ b.T
+
+    def verify(
+        self, A: Inputs, B: Inputs, factor: str | None = None, *, threshold: float | None = None
+    ) -> Verification:
+        """Whether each pair matches in the factor. ``threshold`` overrides the calibrated one."""
+        name = self._factor(factor)
+        calibration = self.calibration_.get(name)
+        if threshold is None:
+            if calibration is None:
+                raise InputError(
+                    f"{name!r} had no labels or pairs to calibrate on. Give a threshold."
+                )
+            if not calibration.held_out:
+                warnings.warn(
+                    f"The threshold for {name!r} comes from training images, so new images will "
+                    "match less reliably. Fit with more data held out.",
+                    InputWarning,
+                    stacklevel=2,
+                )
+            threshold = calibration.threshold
+        if not np.isfinite(threshold):
+            raise InputError(f"threshold must be a finite number; got {threshold!r}.")
+        score = self.similarity(A, B, name)
+        probability = calibration.probability(score) if calibration else np.full(len(score), np.nan)
+        return Verification(score > threshold, score, probability, float(threshold), name)
+
+    def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
+        """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""
+        names = self._factors(factor)
+        a, b = self.encode(A), self.encode(B)
+        return self._decode(a | {name: b[name] for name in names})
+
+    def traverse(
+        self, A: Inputs, factor: str | None = None, values: Sequence[Label] | None = None
+    ) -> Array:
+        """Each image at each of the factor's ``values``, by default all: (N, values, H, W)."""
+        name = self._factor(factor)
+        if name not in self.classes_:
+            raise InputError(f"{name!r} has no labelled values to traverse. Use interpolate.")
+        classes = self.classes_[name]
+        values = classes if values is None else [values] if isinstance(values, str) else values
+        check_count("The number of values", len(values))
+        for value in values:
+            check_choice(f"value of {name!r}:", value, classes)
+        codes = self.encode(A)
+        stops = self.prototypes_[name][[classes.index(value) for value in values]]
+        return np.stack([self._decode(codes | {name: stop[None]}) for stop in stops], axis=1)
+
+    def interpolate(
+        self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None, steps: int = 8
+    ) -> Array:
+        """``A`` as the factor moves from its own to that of ``B``: (N, steps, H, W)."""
+        names = self._factors(factor)
+        shares = np.linspace(0, 1, check_count("steps", steps, minimum=2))
+        a, b = self.encode(A), self.encode(B)
+        ends = {name: align_rows(a[name], b[name]) for name in names}
+        frames = [
+            self._decode(a | {n: start + share * (end - start) for n, (start, end) in ends.items()})
+            for share in shares
+        ]
+        return np.stack(frames, axis=1)
+
+    def _factor(self, factor: str | None) -> str:
+        check_is_fitted(self)
+        name = self.subject_ if factor is None else factor
+        check_choice("factor", name, self.groups_)
+        return name
+
+    def _factors(self, factor: str | Sequence[str] | None) -> list[str]:
+        names = [factor] if factor is None or isinstance(factor, str) else factor
+        check_count("The number of factors", len(names))
+        return [self._factor(name) for name in names]
+
+    def _unit_codes(self, A: Inputs, B: Inputs, factor: str | None) -> tuple[Array, Array]:
+        name = self._factor(factor)
+        a = unit_rows(self.encode(A)[name])
+        return a, a if B is A else unit_rows(self.encode(B)[name])
+
+    def _adopt_readout(self, subject: str, readout: Readout) -> None:
+        self.subject_ = subject
+        self.classes_ = readout.classes
+        self.prototypes_ = readout.prototypes
+        self.calibration_ = readout.calibration
+        self.validation_ = readout.validation
+        self.held_out_subjects_ = readout.held_out_subjects
+
+    def _to_archive(self) -> Archive:
+        archive = super()._to_archive()
+        names = ("subject", "classes", "calibration", "validation", "held_out_subjects")
+        archive.settings["readout"] = {name: as_json(getattr(self, f"{name}_")) for name in names}
+        for i, prototypes in enumerate(self.prototypes_.values()):
+            archive.tensors[f"{_PROTOTYPES}{i}"] = torch.tensor(prototypes)
+        return archive
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        model = super()._from_archive(archive)
+        stored, tensors = archive.settings["readout"], tensors_under(_PROTOTYPES, archive)
+        prototypes = [tensors[str(i)].numpy() for i in range(len(tensors))]
+        model._adopt_readout(stored["subject"], restore_readout(stored, prototypes))
+        return model

@@ -1,0 +1,98 @@
+"""Fits a first layer, then a machine on top of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.data import InputFormat
+from unbraid.data.factors import Rows
+from unbraid.errors import DivergenceError, InputError
+from unbraid.estimators.batches import Batches
+from unbraid.estimators.network import Network
+from unbraid.estimators.recipes import Recipe
+from unbraid.estimators.supervision import Supervision
+from unbraid.features import FirstLayer, PrincipalPixels, RawPixels
+from unbraid.machines import DisentanglingMachine, initialise
+from unbraid.objectives import Objective
+from unbraid.training import Progress, train
+
+_SAMPLE_SIZE = 4000
+# A machine that works draws its inputs with less than their variance as error.
+_MAX_RELATIVE_ERROR = 1000
+
+
+def fit_network(
+    array: NDArray[Any],
+    input_format: InputFormat,
+    rows: Rows,
+    supervision: Supervision,
+    recipe: Recipe,
+    device: torch.device,
+    callback: Callable[[Progress], None] | None,
+) -> tuple[Network, list[dict[str, float]]]:
+    """Train on ``rows`` of the array. Returns the network, on the CPU, and its losses."""
+    layer: FirstLayer = (
+        RawPixels(input_format.tensor_shape)
+        if recipe.visible == "binary"
+        else PrincipalPixels(input_format.tensor_shape, recipe.n_components, recipe.max_side)
+    )
+    prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
+    setup = torch.Generator().manual_seed(recipe.seed)
+    sample = _sample(prepared, rows, recipe, setup)
+    layer.fit(sample, recipe.seed)
+    visible = layer.encode(sample)
+
+    machine = DisentanglingMachine(
+        layer.n_visible,
+        recipe.groups,
+        recipe.n_factors,
+        visible=layer.units,
+        visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
+        generator=setup,
+    )
+    initialise(machine, visible)
+    network = Network(input_format, layer, machine, recipe.sweeps, from_zero=not recipe.centred)
+
+    generator = torch.Generator(device).manual_seed(recipe.seed + 1)
+    factors, _, subject = supervision
+    batches = Batches(network.to(device), prepared, rows, factors, subject, recipe, generator)
+    objective = Objective(machine, network.infer, recipe.objective, generator)
+    history = train(network, lambda step: objective(batches.at(step)), recipe.schedule, callback)
+    _check_health(network.cpu().eval(), visible, recipe)
+    return network, history
+
+
+def _sample(prepared: Tensor, rows: Rows, recipe: Recipe, generator: torch.Generator) -> Tensor:
+    """Training rows as the first layer will meet them: augmented."""
+    chosen = np.random.default_rng(recipe.seed).permutation(rows)[:_SAMPLE_SIZE]
+    sample = prepared[torch.from_numpy(chosen)]
+    if (sample == sample[0]).all():
+        raise InputError("Every row of X is the same, so there is nothing to learn.")
+    sample, _ = recipe.augmentation.flip(sample, generator)
+    if recipe.augmentation.warps and len(sample) < _SAMPLE_SIZE:
+        sample = torch.cat([sample, recipe.augmentation.warp(sample, generator)])
+    return sample
+
+
+@torch.no_grad()
+def _check_health(network: Network, visible: Tensor, recipe: Recipe) -> None:
+    """A run can break down while its losses stay finite."""
+    hidden = network.infer(visible).hidden
+    units = torch.cat(list(hidden.values()), dim=1)
+    error = (network.machine.visible_mean(hidden) - visible).square().mean()
+    if not error < _MAX_RELATIVE_ERROR * visible.square().mean():
+        problem = "the weights grew without bound"
+    elif (torch.minimum(units, 1 - units) < 1e-6).float().mean() > 0.99:
+        problem = "the hidden units are all saturated"
+    elif (units == units[0]).all():
+        problem = "every input gets the same code"
+    else:
+        return
+    raise DivergenceError(
+        f"Training diverged: {problem}. "
+        f"Lower the learning rate (it was {recipe.schedule.learning_rate:g})."
+    )

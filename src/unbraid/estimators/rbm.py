@@ -1,0 +1,77 @@
+"""`RBM`: the machine with one group and no supervision."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from unbraid.data import InputFormat, Inputs
+from unbraid.errors import check_count
+from unbraid.estimators.base import MachineEstimator
+from unbraid.estimators.disentangler import Disentangler
+from unbraid.estimators.fitting import fit_network
+from unbraid.estimators.recipes import make_recipe
+from unbraid.estimators.supervision import Supervision
+from unbraid.training import Progress, resolve_device
+
+_GROUP = "hidden"
+
+
+class RBM(MachineEstimator):
+    """A restricted Boltzmann machine, trained by CD-k or persistent CD.
+
+    ``n_hidden`` is its number of hidden units, and ``sparsity`` the weight of the penalty that
+    holds their activity near ``sparsity_target``. The other arguments are as for `Disentangler`.
+    `transform` gives the hidden probabilities, centred.
+    """
+
+    _kind = "rbm"
+
+    def __init__(
+        self,
+        n_hidden: int = 256,
+        *,
+        visible: str = "binary",
+        n_components: int | None = None,
+        gibbs_steps: int = 1,
+        persistent: bool = False,
+        sparsity: float = 0.0,
+        sparsity_target: float = 0.05,
+        max_steps: int | None = None,
+        batch_size: int = 128,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        device: str = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.visible = visible
+        self.n_components = n_components
+        self.gibbs_steps = gibbs_steps
+        self.persistent = persistent
+        self.sparsity = sparsity
+        self.sparsity_target = sparsity_target
+        self.max_steps = max_steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self, X: Inputs, y: Any = None, *, callback: Callable[[Progress], None] | None = None
+    ) -> Self:
+        """Learn the distribution of ``X``. ``y`` is ignored."""
+        device = resolve_device(self.device)
+        input_format, array = InputFormat.learn(X)
+        supervision = Supervision({}, {_GROUP: check_count("n_hidden", self.n_hidden)}, _GROUP)
+        objectives = {"likelihood": 1.0, "sparsity": self.sparsity}
+        arguments = Disentangler(objectives=objectives, augment=False, noise=0.0).get_params()
+        recipe = make_recipe(
+            arguments | self.get_params(), supervision, input_format, len(array), self._seed()
+        )
+        network, history = fit_network(
+            array, input_format, np.arange(len(array)), supervision, recipe, device, callback
+        )
+        self._adopt(network, recipe, history)
+        return self

@@ -1,0 +1,75 @@
+"""What is measured on the codes once training ends."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unbraid.data import Factor, Split
+from unbraid.data.factors import UNKNOWN, Label
+from unbraid.estimators.network import Array, Codes
+from unbraid.estimators.supervision import Supervision
+from unbraid.metrics import Calibration, Separation, calibrate, comparisons, separation
+
+
+class Readout(NamedTuple):
+    """Ties codes to the user's labels and to verdicts."""
+
+    classes: dict[str, list[Label]]
+    prototypes: Codes  # the mean code of each class
+    calibration: dict[str, Calibration]
+    validation: Separation | None
+    held_out_subjects: list[Label]
+
+
+def read_out(codes: Codes, supervision: Supervision, split: Split, rate: float) -> Readout:
+    """Calibrate each factor for ``rate`` false accepts, on the validation rows if they allow."""
+    factors, _, subject = supervision
+    labelled = {name: factor for name, factor in factors.items() if factor.classes}
+    held_out = {name: factor.restricted_to(split.validation) for name, factor in factors.items()}
+    calibration, validated = {}, {}
+    for name, factor in factors.items():
+        pairs = comparisons(held_out[name], held_out[subject])
+        if pairs.usable:
+            validated[name] = pairs
+        else:
+            pairs = comparisons(factor, factors[subject])
+        if pairs.usable:
+            scores = pairs.cosines(codes[name])
+            calibration[name] = calibrate(scores, pairs.match, rate, held_out=name in validated)
+
+    validation = None
+    if validated:
+        cells = separation(codes, factors, validated, subject, [(split.train, split.validation)])
+        n_subjects = held_out[subject].n_values if split.by_subject else 0
+        validation = Separation(cells, len(split.validation), n_subjects)
+    return Readout(
+        {name: factor.classes for name, factor in labelled.items()},
+        {name: _class_means(codes[name], factor) for name, factor in labelled.items()},
+        calibration,
+        validation,
+        _classes_present(held_out[subject]) if split.by_subject else [],
+    )
+
+
+def restore_readout(stored: Mapping[str, Any], prototypes: list[Array]) -> Readout:
+    """The inverse of storing the prototypes as tensors and the rest as JSON."""
+    return Readout(
+        stored["classes"],
+        dict(zip(stored["classes"], prototypes, strict=True)),
+        {name: Calibration(**values) for name, values in stored["calibration"].items()},
+        None if stored["validation"] is None else Separation.from_dict(stored["validation"]),
+        stored["held_out_subjects"],
+    )
+
+
+def _class_means(codes: Array, factor: Factor) -> Array:
+    labels = factor.labels
+    known = labels != UNKNOWN
+    sums = np.zeros((len(factor.classes), codes.shape[1]))
+    np.add.at(sums, labels[known], codes[known])
+    return (sums / np.bincount(labels[known])[:, None]).astype(np.float32)
+
+
+def _classes_present(factor: Factor) -> list[Label]:
+    return [factor.classes[label] for label in np.unique(factor.labels) if label != UNKNOWN]

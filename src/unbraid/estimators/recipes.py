@@ -1,0 +1,209 @@
+"""Presets, and the checked settings of one run."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
+
+from unbraid.data import Augmentation, InputFormat
+from unbraid.errors import InputError, check_choice, check_count, check_number, listing
+from unbraid.estimators.supervision import Supervision
+from unbraid.machines import Group
+from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
+from unbraid.objectives import GROUP_TERMS, TERMS, ObjectiveSettings
+from unbraid.training import Schedule
+
+Weights: TypeAlias = Mapping[str, float | Mapping[str, float]]
+AugmentArgument: TypeAlias = bool | str | Sequence[str] | Mapping[str, float] | None
+
+FEATURES = ("auto", "pixels")
+_DEFAULT: dict[str, Any] = {
+    "objectives": {"likelihood": 0.5, "contrastive": 1.0, "swap": 4.0},
+    "centred": True,
+    "sweeps": 2,
+    "persistent": False,
+    "noise": 0.5,
+    "augment": True,
+    "n_components": 200,
+    "n_factors": 256,
+    "learning_rate": 3e-3,
+    "weight_decay": 0.05,
+}
+PRESETS = {
+    "default": _DEFAULT,
+    "paper": _DEFAULT
+    | {
+        "objectives": {"likelihood": 1.0, "manifold": 1.0},
+        "centred": False,
+        "sweeps": 10,
+        "persistent": True,
+        "noise": 0.0,
+        "augment": False,
+        "learning_rate": 1e-3,
+    },
+}
+_USUAL_AUGMENTATION = {"shift": 0.03, "rotate": 4.0, "zoom": 0.06, "mirror": False}
+_WORKING_SIDE = 48
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Every setting of one run, with no choice left open."""
+
+    groups: list[Group]
+    n_factors: int
+    visible: str
+    n_components: int
+    max_side: int
+    centred: bool  # Centred units and mean field that starts from the additive input.
+    sweeps: int
+    objective: ObjectiveSettings
+    augmentation: Augmentation
+    noise: float
+    batch_size: int
+    schedule: Schedule
+    seed: int
+
+
+def make_recipe(
+    arguments: Mapping[str, Any],
+    supervision: Supervision,
+    input_format: InputFormat,
+    n_rows: int,
+    seed: int,
+) -> Recipe:
+    """Check a `Disentangler`'s arguments, and fill in those that are None."""
+    check_choice("preset", arguments["preset"], PRESETS)
+    check_choice("first layer", arguments["features"], FEATURES)
+    check_choice("kind of visible unit", arguments["visible"], VISIBLE_UNITS)
+    check_choice("kind of label unit", arguments["label_units"], LABEL_UNITS)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(n_rows), **given}
+    if chosen["visible"] == "binary" and "noise" not in given:
+        chosen["noise"] = 0.0
+    if not input_format.is_image and "augment" not in given:
+        chosen["augment"] = False
+
+    objective = _objective(chosen, supervision, is_preset="objectives" not in given)
+    augmentation = _augmentation(chosen["augment"])
+    if augmentation != Augmentation() and not input_format.is_image:
+        raise InputError("augment moves pixels about, but X holds vectors. Leave it out.")
+    return Recipe(
+        groups=_groups(chosen, supervision, objective),
+        n_factors=check_count("n_factors", chosen["n_factors"]) if chosen["three_way"] else 0,
+        visible=chosen["visible"],
+        n_components=check_count("n_components", chosen["n_components"]),
+        max_side=max(input_format.shape[:2]) if input_format.resizes else _WORKING_SIDE,
+        centred=chosen["centred"],
+        sweeps=check_count("sweeps", chosen["sweeps"]),
+        objective=objective,
+        augmentation=augmentation,
+        noise=check_number("noise", chosen["noise"]),
+        batch_size=check_count("batch_size", chosen["batch_size"], minimum=4),
+        schedule=Schedule(
+            check_count("max_steps", chosen["max_steps"]),
+            check_number("learning_rate", chosen["learning_rate"], allow_zero=False),
+            check_number("weight_decay", chosen["weight_decay"]),
+        ),
+        seed=seed,
+    )
+
+
+def _usual_steps(n_rows: int) -> int:
+    return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
+
+
+def _objective(
+    chosen: Mapping[str, Any], supervision: Supervision, is_preset: bool
+) -> ObjectiveSettings:
+    weights: Weights = chosen["objectives"]
+    if not isinstance(weights, Mapping):
+        raise InputError(f"objectives must map names from {listing(TERMS)} to weights.")
+    for term in weights:
+        check_choice("objective", term, TERMS)
+    per_group = {
+        term: found
+        for term in GROUP_TERMS
+        if (found := _group_weights(term, weights.get(term, 0), supervision, is_preset))
+    }
+    likelihood, swap = (
+        check_number(f"The weight of {term!r}", weights.get(term, 0))
+        for term in ("likelihood", "swap")
+    )
+    if not (likelihood or swap or per_group):
+        raise InputError("objectives has no weight above zero, so there is nothing to train.")
+    margin = check_number("margin", chosen["margin"], allow_zero=False) if "margin" in chosen else 0
+    return ObjectiveSettings(
+        likelihood=likelihood,
+        swap=swap,
+        per_group=per_group,
+        gibbs_steps=check_count("gibbs_steps", chosen["gibbs_steps"]),
+        persistent=bool(chosen["persistent"]),
+        temperature=check_number("temperature", chosen["temperature"], allow_zero=False),
+        # Two codes of K units are at most √K apart.
+        margins={name: margin or math.sqrt(size) / 4 for name, size in supervision.sizes.items()},
+        sparsity_target=check_number(
+            "sparsity_target", chosen["sparsity_target"], below=1, allow_zero=False
+        ),
+    )
+
+
+def _group_weights(
+    term: str, weight: float | Mapping[str, float], supervision: Supervision, is_preset: bool
+) -> dict[str, float]:
+    """One number stands for every group that the term can apply to."""
+    if term == "sparsity":
+        eligible = list(supervision.sizes)
+    else:
+        eligible = [n for n, f in supervision.factors.items() if f.classes or term != "labels"]
+    if not isinstance(weight, Mapping):
+        if check_number(f"The weight of {term!r}", weight) and not (eligible or is_preset):
+            needs = "labels" if term == "labels" else "labels or pairs"
+            raise InputError(f"The objective {term!r} needs {needs}, and there are none.")
+        weight = dict.fromkeys(eligible, weight)
+    for name in weight:
+        check_choice(f"group for the objective {term!r}:", name, eligible)
+    checked = {name: check_number(f"The weight of {term!r}", w) for name, w in weight.items()}
+    return {name: w for name, w in checked.items() if w}
+
+
+def _groups(
+    chosen: Mapping[str, Any], supervision: Supervision, objective: ObjectiveSettings
+) -> list[Group]:
+    additive = chosen.get("additive", supervision.sizes)
+    additive = [additive] if isinstance(additive, str) else additive
+    if isinstance(additive, bool) or not additive:
+        raise InputError("additive must list the groups that have additive weights: at least one.")
+    for name in additive:
+        check_choice("group in additive:", name, supervision.sizes)
+    if not chosen["three_way"] and set(additive) != set(supervision.sizes):
+        raise InputError("Without three-way weights, every group needs additive ones.")
+    sparse, labelled = (objective.per_group.get(term, {}) for term in ("sparsity", "labels"))
+    return [
+        Group(
+            name,
+            size,
+            offset=(objective.sparsity_target if name in sparse else 0.5) * chosen["centred"],
+            additive=name in additive,
+            n_labels=len(supervision.factors[name].classes) if name in labelled else 0,
+            label_units=chosen["label_units"],
+        )
+        for name, size in supervision.sizes.items()
+    ]
+
+
+def _augmentation(augment: AugmentArgument) -> Augmentation:
+    """True is the usual amounts; names add ``mirror`` to them; a mapping changes any of them."""
+    if not augment:
+        return Augmentation()
+    if isinstance(augment, str | list | tuple):
+        names = [augment] if isinstance(augment, str) else augment
+        augment = {name: _USUAL_AUGMENTATION.get(name) or True for name in names}
+    elif augment is True:
+        augment = {}
+    if not isinstance(augment, Mapping):
+        raise InputError(f"augment must be True, False, names or a dict; got {augment!r}.")
+    for name in augment:
+        check_choice("augmentation", name, asdict(Augmentation()))
+    amounts: dict[str, Any] = {**_USUAL_AUGMENTATION, **augment}
+    return Augmentation(**amounts)

@@ -1,0 +1,85 @@
+"""Decides which factors are learned, which groups hold them, and which is the subject."""
+
+import difflib
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pair_arrays
+from unbraid.errors import InputError, InputWarning, check_choice, check_count, listing
+
+FREE_GROUP = "rest"
+_UNNAMED_FACTOR = "label"
+_SUBJECT_SIZE = 200
+_GROUP_SIZE = 32
+
+
+class Supervision(NamedTuple):
+    """The factors that have labels or pairs, and the size of every group."""
+
+    factors: dict[str, Factor]
+    sizes: dict[str, int]
+    subject: str
+
+
+def known_about(
+    X: Inputs, y: Any, pairs: Any, n_rows: int, default_name: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Label columns and pair arrays by factor: those given, or else those that ``X`` carries."""
+    if isinstance(X, Dataset) and y is None and pairs is None:
+        y, pairs = X.labels, X.pairs
+    return label_table(y, n_rows, default_name), pair_arrays(pairs, n_rows, default_name)
+
+
+def supervise(
+    X: Inputs,
+    y: Any,
+    pairs: Any,
+    n_rows: int,
+    groups: Mapping[str, int | None] | None,
+    subject: str | None,
+) -> Supervision:
+    """Check the labels and pairs against the ``groups`` and ``subject`` arguments."""
+    named = isinstance(groups, Mapping) and groups and all(isinstance(g, str) for g in groups)
+    if groups is not None and not named:
+        raise InputError(f"groups must map names to sizes, like {{'pose': 30}}; got {groups!r}.")
+    default_name = subject or next(iter(groups or [_UNNAMED_FACTOR]))
+    columns, tables = known_about(X, y, pairs, n_rows, default_name)
+    if groups is not None:
+        _check_names([*{**columns, **tables}], groups)
+        for name in tables:
+            check_choice("factor in the pairs:", name, groups)
+        columns = {name: column for name, column in columns.items() if name in groups}
+
+    factors = make_factors(columns, tables, n_rows)
+    for factor in factors.values():
+        factor.check_learnable()
+    wanted: dict[str, int | None] = dict.fromkeys(factors) if groups is None else dict(groups)
+    if len(factors) < 2 and wanted.keys() == factors.keys():
+        wanted[FREE_GROUP + "_" * (FREE_GROUP in wanted)] = None
+
+    if subject is None:
+        subject = max(factors, key=lambda name: factors[name].n_values, default=next(iter(wanted)))
+    check_choice("subject", subject, factors or wanted)
+    sizes = {
+        name: (_SUBJECT_SIZE if name == subject else _GROUP_SIZE)
+        if size is None
+        else check_count(f"The size of group {name!r}", size)
+        for name, size in wanted.items()
+    }
+    return Supervision(factors, sizes, subject)
+
+
+def _check_names(factors: list[str], groups: Mapping[str, object]) -> None:
+    """A misspelt group would silently become a free one, with its labels unused."""
+    unused = [name for name in factors if name not in groups]
+    for group in (name for name in groups if name not in factors):
+        spellings = [name.casefold() for name in unused]
+        is_typo = difflib.get_close_matches(group.casefold(), spellings, cutoff=0.7)
+        if unused and (is_typo or unused == factors):
+            raise InputError(
+                f"Unknown factor {group!r} in groups. The data has {listing(factors)}."
+            )
+    if unused:
+        message = f"groups leaves out {listing(unused)}, so those labels are not used."
+        warnings.warn(message, InputWarning, stacklevel=4)

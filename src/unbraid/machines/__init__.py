@@ -1,0 +1,19 @@
+"""Energies, conditionals and inference, on plain tensors. Usable in any PyTorch loop."""
+
+from unbraid.machines.disentangling import DisentanglingMachine, Group, State
+from unbraid.machines.free_energy import free_energy, variational_free_energy
+from unbraid.machines.inference import gibbs_sweep, mean_field, sample_hidden, sample_visible
+from unbraid.machines.initialise import initialise
+
+__all__ = [
+    "DisentanglingMachine",
+    "Group",
+    "State",
+    "free_energy",
+    "gibbs_sweep",
+    "initialise",
+    "mean_field",
+    "sample_hidden",
+    "sample_visible",
+    "variational_free_energy",
+]

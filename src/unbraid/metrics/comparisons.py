@@ -1,0 +1,76 @@
+"""The pairs of rows on which a factor is measured."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.data.factors import UNKNOWN, Factor, Mask, Rows
+
+MAX_ROWS = 1500  # about a million pairs
+_MIN_SETS = 100
+_BLOCK = 8192
+
+
+class Comparisons(NamedTuple):
+    """Pairs of row numbers, and whether each is a match."""
+
+    first: Rows
+    second: Rows
+    match: Mask
+    sampled: bool = False  # whether rows were left out to bound the work
+
+    @property
+    def usable(self) -> bool:
+        """Whether there are both matches and non-matches."""
+        return bool(self.match.any() and not self.match.all())
+
+    def cosines(self, codes: NDArray[Any]) -> NDArray[np.float32]:
+        """The cosine of each pair's codes."""
+        used = np.zeros(len(codes), dtype=bool)
+        used[self.first] = used[self.second] = True
+        unit, position = unit_rows(codes[used]), used.cumsum() - 1
+        first, second = position[self.first], position[self.second]
+        if len(unit) <= MAX_ROWS:
+            return np.asarray((unit @ unit.T)[first, second])
+        blocks = (slice(start, start + _BLOCK) for start in range(0, len(first), _BLOCK))
+        return np.concatenate([np.vecdot(unit[first[at]], unit[second[at]]) for at in blocks])
+
+
+def unit_rows(codes: NDArray[Any]) -> NDArray[np.float32]:
+    """Each row flattened and scaled to length one. A row of zeros stays so."""
+    rows = codes.reshape(len(codes), -1).astype(np.float32)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
+
+
+def comparisons(factor: Factor, subject: Factor | None = None) -> Comparisons:
+    """All pairs that are known to match or to differ, among at most `MAX_ROWS` rows.
+
+    For a factor other than the subject, pairs of one subject are left out where that leaves
+    enough: the same smile on the same face is too easy.
+    """
+    rows = sample_rows(factor)
+    first, second = (rows[side] for side in np.triu_indices(len(rows), k=1))
+    match, differ = factor.relate(first, second)
+    keep = match | differ
+    if subject is not None and subject.name != factor.name:
+        strangers = keep & ~subject.relate(first, second)[0]
+        if (match & strangers).any() and (differ & strangers).any():
+            keep = strangers
+    sampled = len(rows) < factor.set_sizes.sum()
+    return Comparisons(first[keep], second[keep], match[keep], bool(sampled))
+
+
+def sample_rows(factor: Factor) -> Rows:
+    """The known rows, or a fixed sample of them that keeps matching rows together."""
+    rows = np.flatnonzero(factor.sets != UNKNOWN)
+    if len(rows) <= MAX_ROWS:
+        return rows
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(rows)
+    set_order = rng.permutation(len(factor.set_sizes))[factor.sets[rows]]
+    order = np.argsort(set_order, kind="stable")
+    rank_in_set = np.arange(len(rows)) - np.searchsorted(set_order[order], set_order[order])
+    quota = MAX_ROWS // min(factor.n_values, _MIN_SETS)
+    return np.sort(rows[order][np.argsort(rank_in_set // quota, kind="stable")[:MAX_ROWS]])

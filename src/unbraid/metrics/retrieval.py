@@ -1,0 +1,37 @@
+"""How well each row finds its matches among the others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.data.factors import Factor, Rows
+from unbraid.metrics.comparisons import sample_rows, unit_rows
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    """Averages over the rows that have a match."""
+
+    recall_at_1: float
+    map_at_r: float  # mean average precision over as many places as the row has matches
+
+
+def nearest(codes: NDArray[Any], candidates: NDArray[Any]) -> Rows:
+    """For each code, the candidate with the highest cosine."""
+    unit = unit_rows(candidates)
+    blocks = np.array_split(codes, 1 + len(codes) // 1024)
+    return np.concatenate([(block @ unit.T).argmax(1) for block in blocks])
+
+
+def retrieval(codes: NDArray[Any], factor: Factor) -> Retrieval:
+    """Rank, for each row, the rows that are known to match or to differ from it, by cosine."""
+    rows = sample_rows(factor)
+    match, differ = factor.relate(rows[:, None], rows[None])
+    unit = unit_rows(codes[rows])
+    order = np.argsort(np.where(match | differ, -unit @ unit.T, np.inf), axis=1, kind="stable")
+    hits = np.take_along_axis(match, order, axis=1)[match.any(1)]
+    n_matches, place = hits.sum(1), np.arange(1, len(rows) + 1)
+    precision = hits.cumsum(1) / place * (hits & (place <= n_matches[:, None]))
+    return Retrieval(float(hits[:, 0].mean()), float((precision.sum(1) / n_matches).mean()))

@@ -1,0 +1,24 @@
+"""Training objectives: functions from tensors to a loss, and their weighted sum."""
+
+from unbraid.objectives.batch import Batch, Relation
+from unbraid.objectives.combined import GROUP_TERMS, TERMS, Objective, ObjectiveSettings
+from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
+from unbraid.objectives.labels import label_loss
+from unbraid.objectives.likelihood import Likelihood
+from unbraid.objectives.sparsity import sparsity_loss
+from unbraid.objectives.swap import swap_loss
+
+__all__ = [
+    "GROUP_TERMS",
+    "TERMS",
+    "Batch",
+    "Likelihood",
+    "Objective",
+    "ObjectiveSettings",
+    "Relation",
+    "contrastive_loss",
+    "label_loss",
+    "manifold_loss",
+    "sparsity_loss",
+    "swap_loss",
+]

@@ -1,0 +1,32 @@
+"""What an objective is given at each step."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+
+class Relation(NamedTuple):
+    """Which rows of a batch match in one factor, and which differ: two (N, N) boolean masks.
+
+    A pair in neither is unknown, and so is a row with itself.
+    """
+
+    match: Tensor
+    differ: Tensor
+
+
+class Batch(NamedTuple):
+    """Visible units, and all that is known about them."""
+
+    visible: Tensor  # (N, D), augmented and noisy
+    clean: Tensor  # (N, D), the same rows as a decoder should draw them
+    relations: dict[str, Relation]  # for each supervised group
+    labels: dict[str, Tensor]  # (N, L) for each group with label units; NaN where unknown
+
+
+def draw_partners(allowed: Tensor, generator: Generator | None) -> Tensor:
+    """For each row, a random one that the (N, N) mask allows; itself where it allows none."""
+    lots = torch.rand(allowed.shape, generator=generator, device=allowed.device) + allowed
+    own = torch.arange(len(allowed), device=allowed.device)
+    return torch.where(allowed.any(1), lots.argmax(1), own)

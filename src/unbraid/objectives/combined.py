@@ -1,0 +1,106 @@
+"""The training strategies, combined by weight."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Generator, Tensor
+
+from unbraid.machines import DisentanglingMachine, State
+from unbraid.objectives.batch import Batch, draw_partners
+from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
+from unbraid.objectives.labels import label_loss
+from unbraid.objectives.likelihood import Likelihood
+from unbraid.objectives.sparsity import sparsity_loss
+from unbraid.objectives.swap import swap_loss
+
+GROUP_TERMS = ("labels", "clamp", "manifold", "contrastive", "sparsity")
+TERMS = ("likelihood", "swap", *GROUP_TERMS)
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings:
+    """The weight of each term, and the terms' own constants."""
+
+    likelihood: float
+    swap: float
+    per_group: dict[str, dict[str, float]]  # term → group → weight
+    gibbs_steps: int
+    persistent: bool
+    temperature: float
+    margins: dict[str, float]
+    sparsity_target: float
+
+
+class Objective:
+    """Maps a batch to its weighted losses, by name. Their sum is what training lowers.
+
+    ``infer`` is `mean_field` with the machine and the number of sweeps bound.
+    """
+
+    def __init__(
+        self,
+        machine: DisentanglingMachine,
+        infer: Callable[..., State],
+        settings: ObjectiveSettings,
+        generator: Generator | None = None,
+    ) -> None:
+        self.machine = machine
+        self.infer = infer
+        self.settings = settings
+        self.generator = generator
+        likelihood = partial(Likelihood, settings.gibbs_steps, persistent=settings.persistent)
+        self.likelihood = likelihood()
+        self.clamped = {
+            name: likelihood(shared=name) for name in settings.per_group.get("clamp", {})
+        }
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        return dict(self._terms(batch))
+
+    def _terms(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
+        settings = self.settings
+        posterior = self.infer(batch.visible)
+        if settings.likelihood:
+            yield "likelihood", settings.likelihood * self._likelihood(batch, posterior)
+        if settings.swap:
+            loss = swap_loss(self.machine, posterior, batch.relations, batch.clean, self.generator)
+            yield "swap", settings.swap * loss
+        for term, weights in settings.per_group.items():
+            for name, weight in weights.items():
+                yield f"{term}/{name}", weight * self._group_term(term, name, batch, posterior)
+
+    def _group_term(self, term: str, name: str, batch: Batch, posterior: State) -> Tensor:
+        settings, hidden = self.settings, posterior.hidden[name]
+        codes = self.machine.centred(name, hidden)
+        match term:
+            case "labels":
+                return label_loss(self.machine, posterior, name, batch.labels[name])
+            case "clamp":
+                return self._clamp(name, batch)
+            case "manifold":
+                return manifold_loss(codes, batch.relations[name], settings.margins[name])
+            case "contrastive":
+                return contrastive_loss(codes, batch.relations[name], settings.temperature)
+            case "sparsity":
+                return sparsity_loss(hidden, settings.sparsity_target)
+        raise ValueError(f"{term!r} is not one of {GROUP_TERMS}")
+
+    def _likelihood(self, batch: Batch, posterior: State) -> Tensor:
+        if batch.labels:  # log P(v, e): known labels are data, and missing ones are summed out.
+            with torch.no_grad():
+                posterior = self.infer(batch.visible, evidence=batch.labels)
+        return self.likelihood(self.machine, posterior, self.infer, self.generator)
+
+    def _clamp(self, name: str, batch: Batch) -> Tensor:
+        match = batch.relations[name].match
+        first = match.any(1).nonzero()[::2, 0]  # Every other row: the pairs fill one batch.
+        if not len(first):
+            return batch.visible.new_zeros((), requires_grad=True)
+        rows = torch.cat([first, draw_partners(match, self.generator)[first]])
+        infer = partial(self.infer, shared=name)
+        evidence = {group: known[rows] for group, known in batch.labels.items()}
+        with torch.no_grad():
+            posterior = infer(batch.visible[rows], evidence=evidence)
+        return self.clamped[name](self.machine, posterior, infer, self.generator)

@@ -1,0 +1,18 @@
+"""The discriminative half of the hybrid objective (§4.1)."""
+
+from torch import Tensor
+
+from unbraid.machines import DisentanglingMachine, State
+
+
+def label_loss(
+    machine: DisentanglingMachine, posterior: State, name: str, evidence: Tensor
+) -> Tensor:
+    """``−log Q(e | v)`` for one group, averaged over the rows that have a label.
+
+    ``posterior`` must have been inferred without the labels. NaN in ``evidence`` is unknown.
+    """
+    known = ~evidence.isnan()  # (N, L)
+    total = machine.label_input(name, posterior.hidden[name])
+    surprise = machine.groups[name].label_units.surprise(total, evidence.nan_to_num())
+    return (surprise * known).sum() / known.any(1).sum().clamp(min=1)

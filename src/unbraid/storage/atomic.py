@@ -1,0 +1,50 @@
+"""Replace a file all at once, or not at all."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from unbraid.errors import InputError
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now if ``path`` could not be written later, after the work is done."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    with _reporting(path):
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Open a file beside ``path`` that takes its place only if the block finishes."""
+    check_writable(path)
+    target = Path(path).resolve()  # Through a link, so that the link survives.
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with _reporting(Path(path)):
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import unbraid
+from unbraid import InputError
+
+RAMP = np.linspace(0, 255, 48).round().astype(np.uint8).reshape(6, 8)
+
+
+def pixels(path):
+    return unbraid.read(path).images[0]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.BMP", "a.tiff", "a.gif", "a.pgm", "a.webp", "a.JPG"])
+def test_every_format_gives_the_same_pixels(tmp_path, name):
+    best = {"a.webp": {"lossless": True}, "a.JPG": {"quality": 100}}.get(name, {})
+    Image.fromarray(RAMP).save(tmp_path / name, **best)
+    assert_allclose(pixels(tmp_path / name).astype(int), RAMP, atol=2 * name.endswith("JPG"))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tiff", "a.pgm"])
+def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path, name):
+    Image.fromarray(RAMP.astype(np.uint16) * 257).save(tmp_path / name)
+    assert_array_equal(pixels(tmp_path / name), RAMP)
+
+
+def test_pgm_is_scaled_by_its_maxval(tmp_path):
+    (tmp_path / "a.pgm").write_text("P2 3 1 5\n0 1 5\n")
+    assert pixels(tmp_path / "a.pgm").tolist() == [[0, 51, 255]]
+
+
+def test_exif_orientation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(RAMP)).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    assert_allclose(pixels(tmp_path / "a.jpg").astype(int), RAMP, atol=2)
+
+
+def test_transparency_shows_white(tmp_path):
+    Image.fromarray(np.array([[[255, 0, 0, 255], [0, 0, 0, 0]]], np.uint8)).save(tmp_path / "a.png")
+    assert pixels(tmp_path / "a.png").tolist() == [[[255, 0, 0], [255, 255, 255]]]
+
+
+@pytest.mark.parametrize("odd_one", ["a.png", "z.png"])
+def test_mixed_files_get_the_median_size_whichever_comes_first(tmp_path, odd_one):
+    Image.new("RGB", (40, 40), "red").save(tmp_path / odd_one)
+    for name in ("m.png", "n.png"):
+        Image.fromarray(RAMP).save(tmp_path / name)
+    data = unbraid.read(tmp_path)
+    assert data.images.shape == (3, 6, 8, 3)
+    assert_array_equal(data.images[1], np.dstack([RAMP] * 3))
+    assert (data.images[data.names.index(odd_one)] == (255, 0, 0)).all()
+
+
+def test_large_photos_are_reduced_unless_a_size_is_given(tmp_path):
+    Image.new("L", (800, 600)).save(tmp_path / "a.png")
+    assert unbraid.read(tmp_path).images.shape == (1, 96, 128)
+    assert unbraid.read(tmp_path, image_size=(150, 200)).images.shape == (1, 150, 200)
+
+
+def test_every_unreadable_file_is_named(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (64, 64), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "good.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "good.jpg").read_bytes()[:900])
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "text.png").write_text("hello")
+    with pytest.raises(InputError, match=r"(?s)cut\.jpg.*empty\.png.*text\.png") as caught:
+        unbraid.read(tmp_path)
+    assert "good" not in str(caught.value)
+
+
+def test_clutter_is_ignored(tmp_path):
+    for name in ["._a.jpg", "Thumbs.db", "README", "__MACOSX/a.png", ".cache/a.png", "a.pgm.bad"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("clutter")
+    with pytest.raises(InputError, match="holds no images"):
+        unbraid.read(tmp_path)
+    Image.fromarray(RAMP).save(tmp_path / "顔 1.png")
+    assert unbraid.read(tmp_path).names == ["顔 1.png"]

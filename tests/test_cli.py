@@ -1,0 +1,178 @@
+import inspect
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import unbraid
+from tests.conftest import write_folder
+from unbraid.cli import fit, main
+
+PATTERN = "--pattern '{who}/{place}_{_}.png'"
+A, B, C = "data/s1-0/left_0.png", "data/s1-0/left_3.png", "data/s1-1/right_8.png"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, model, new_tiles):
+    """Runs a command in a folder that holds data/, labels.csv, pairs.csv and good.unbraid."""
+    monkeypatch.chdir(tmp_path)
+    X, y = new_tiles
+    names = write_folder(tmp_path / "data", X, y)
+    y.assign(file=names).to_csv("labels.csv", index=False)
+    pd.DataFrame({"a": names[0::2], "b": names[1::2]}).to_csv("pairs.csv", index=False)
+    np.savez("data.npz", images=X, who=y.who.tolist(), place=y.place.tolist())
+    model.save("good.unbraid")
+
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(command))
+        output = capsys.readouterr()
+        assert stopped.value.code == status, output.err
+        return output
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("source", "groups"),
+    [
+        ("data", ["identity", "rest"]),
+        ("data --labels labels.csv", ["who", "place"]),
+        (f"data {PATTERN} --factors who", ["who", "rest"]),
+        ("data --pairs pairs.csv --subject who", ["who", "rest"]),
+        ("data.npz", ["who", "place"]),
+    ],
+)
+def test_fit_from_each_source(run, source, groups):
+    output = run(f"fit {source} --max-steps 3 --out m.unbraid")
+    assert list(unbraid.load("m.unbraid").groups_) == groups
+    assert f"held-out values of {groups[0]}" in output.out
+    assert all(f"{group} code" in output.out for group in groups)
+    assert "3/3" in output.err
+
+
+def test_every_setting_has_a_flag_and_reaches_the_model(run):
+    assert set(unbraid.Disentangler().get_params()) <= set(inspect.signature(fit).parameters)
+    run(
+        "fit data.npz --out m.unbraid --max-steps 2 --groups who=7,place --two-way --seed 5 "
+        "--objectives likelihood=2,labels:place=0.5 --augment mirror,shift=0.1 --image-size 8x6"
+    )
+    expected = unbraid.Disentangler(
+        {"who": 7, "place": None},
+        max_steps=2,
+        three_way=False,
+        random_state=5,
+        objectives={"likelihood": 2, "labels": {"place": 0.5}},
+        augment={"mirror": True, "shift": 0.1},
+        image_size=[8, 6],
+    )
+    assert unbraid.load("m.unbraid").get_params() == expected.get_params()
+
+
+def test_encode(run, model, tmp_path):
+    (tmp_path / A).rename(tmp_path / "data" / "=1+1.png")
+    data = unbraid.read("data")
+    run("encode good.unbraid data --out codes.npz")
+    run("encode good.unbraid data --out codes.csv")
+    with np.load("codes.npz") as stored:
+        assert stored["names"].tolist() == data.names
+        assert_array_equal(stored["place"], model.encode(data)["place"])
+    table = pd.read_csv("codes.csv", index_col="file")
+    assert table.index[0] == "'=1+1.png"
+    assert_allclose(table, model.transform(data), atol=1e-6)
+
+
+def test_verify(run, model):
+    result = json.loads(run(f"verify good.unbraid {A} {B} --json").out)
+    assert result["match"] is True
+    assert result["score"] == pytest.approx(model.similarity(A, B)[0])
+    assert result["threshold"] == model.calibration_["who"].threshold
+    assert " no " in run(f"verify good.unbraid {A} {C} --factor place").out
+    rows = json.loads(run("verify good.unbraid --pairs pairs.csv --root data --json").out)
+    assert len(rows) == 36
+    assert rows[0]["score"] == pytest.approx(
+        model.similarity(A, "data/s1-0/middle_1.png")[0], abs=1e-5
+    )
+
+
+def test_pictures_are_the_librarys(run, model):
+    for command, frames in {
+        f"swap good.unbraid {A} {C}": model.swap(A, C, "place"),
+        f"traverse good.unbraid {A}": model.traverse(A, "place")[0],
+        f"interpolate good.unbraid {A} {C} --steps 4": model.interpolate(A, C, "place", 4)[0],
+    }.items():
+        run(f"{command} --factor place --out bare.png")
+        run(f"{command} --factor place --out sheet.png --sheet")
+        with Image.open("bare.png") as bare, Image.open("sheet.png") as sheet:
+            assert_array_equal(np.asarray(bare), np.hstack(frames).round())
+            assert sheet.width > 100 * len(frames)
+
+
+def test_evaluate(run, model, new_tiles):
+    expected = unbraid.evaluate(model, *new_tiles)
+    assert json.loads(run("evaluate good.unbraid data.npz --json").out) == expected.to_dict()
+    auroc = f"{expected.factors['who'].verification.auroc:.3f}"
+    assert auroc in run("evaluate good.unbraid data").out
+
+
+def test_labels_are_not_taken_for_markup(run):
+    pattern = "'{who}/{[bold]x}_{_}.png'"
+    assert "[bold]x code" in run(f"fit data --pattern {pattern} --max-steps 2 --out m").out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit nowhere --out good.unbraid", "nowhere does not exist"),
+        ("fit data --labels gone.csv --out good.unbraid", "gone.csv"),
+        ("fit data.npz --factors whom --out good.unbraid", "'who', 'place'"),
+        ("fit data.npz --groups who=many --out good.unbraid", "name=number"),
+        ("fit data.npz --learning-rate 1000 --max-steps 40 --out good.unbraid", "diverged"),
+        ("fit nan.npz --out good.unbraid", "NaN"),
+        ("fit short.npz --out good.unbraid", "4 images"),
+        ("fit data --out nowhere/m.unbraid", "folder nowhere does not exist"),
+        ("fit data.npz --out data.npz", "also an input"),
+        ("encode good.unbraid data --out codes.txt", ".npz or .csv"),
+        (f"verify good.unbraid {A}", "two images"),
+        (f"verify good.unbraid {A} gone.png", "gone.png"),
+        (f"verify labels.csv {A} {B}", "not an unbraid model"),
+        (f"swap good.unbraid {A} {B} --factor pose --out s.png", "'who', 'place'"),
+        (f"swap good.unbraid {A} {B} --out {A}", "also an input"),
+        (f"traverse good.unbraid {A} --factor place --values top --out s.png", "'left'"),
+        ("evaluate good.unbraid data/s1-0", "needs labels or pairs"),
+        ("demo --out labels.csv", "Cannot make the folder"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_no_file(run, tmp_path, command, message):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    np.savez("nan.npz", images=np.full((4, 3, 3), np.nan))
+    np.savez("short.npz", images=np.ones((4, 3, 3)), who=[1, 2])
+    before = files()
+    output = run(command, status=2)
+    assert output.err.count("Error: ") == 1
+    assert message in output.err.partition("Error: ")[2]
+    assert not output.out
+    assert files() == before
+
+
+def test_demo_writes_a_model_and_a_sheet(run, tmp_path):
+    assert "typeface code" in run("demo --out shown --max-steps 3").out
+    assert list(unbraid.load("shown/letters.unbraid").groups_) == ["letter", "typeface", "rotation"]
+    with Image.open("shown/swaps.png") as sheet:
+        assert np.asarray(sheet).std() > 10
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "unbraid", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pandas", "sklearn"}

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from unbraid.data import label_table, make_factors
+from unbraid.metrics import calibrate, comparisons, probe_accuracy, retrieval, roc
+from unbraid.metrics.comparisons import MAX_ROWS
+
+
+def factors(**columns):
+    n = len(next(iter(columns.values())))
+    return make_factors(label_table(columns, n, ""), {}, n).values()
+
+
+def two_normals(n=100_000):
+    match = np.arange(n) % 5 == 0
+    return np.random.default_rng(0).normal(size=n) + 2 * match, match
+
+
+def test_roc_of_two_normals():
+    result = roc(*two_normals())
+    assert result.auroc == pytest.approx(0.9214, abs=0.004)  # Φ(√2)
+    assert result.equal_error_rate == pytest.approx(0.1587, abs=0.006)  # Φ(−1)
+    assert result.true_accepts_at_1_percent == pytest.approx(0.3721, abs=0.02)  # Φ(2 − 2.326)
+
+
+def test_calibration_recovers_the_threshold_and_the_likelihood_ratio():
+    calibration = calibrate(*two_normals(), false_accept_rate=0.01, held_out=True)
+    assert calibration.threshold == pytest.approx(2.326, abs=0.04)
+    scores = np.array([0.0, 1.0, 2.0])
+    assert calibration.probability(scores) == pytest.approx(expit(2 * scores - 2), abs=0.01)
+
+
+def test_retrieval_by_hand():
+    angles = np.radians([0, 10, 50, 25, 95, 1])
+    (factor,) = factors(f=["a", "a", "a", "b", "b", None])
+    result = retrieval(np.column_stack([np.cos(angles), np.sin(angles)]), factor)
+    # Two nearest for each a: (a, b), (a, b), (b, a); nearest for each b: a.
+    assert result.recall_at_1 == pytest.approx(2 / 5)
+    assert result.map_at_r == pytest.approx((1 / 2 + 1 / 2 + 1 / 4) / 5)
+
+
+def test_other_factors_are_compared_across_subjects():
+    who, smile = factors(who=["a", "a", "b", "b"], smile=[0, 0, 0, 1])
+    first, second, match, sampled = comparisons(smile, who)
+    assert [*zip(first, second, match, strict=True)] == [(0, 2, 1), (0, 3, 0), (1, 2, 1), (1, 3, 0)]
+    assert not sampled
+
+
+@pytest.mark.parametrize("n_sets", [2, 3000])
+def test_large_data_is_sampled_with_its_matches_kept(n_sets):
+    (factor,) = factors(f=np.arange(6000) % n_sets)
+    pairs = comparisons(factor)
+    assert pairs.sampled
+    assert len(pairs.match) == MAX_ROWS * (MAX_ROWS - 1) // 2
+    assert MAX_ROWS // 2 <= pairs.match.sum() < 0.51 * len(pairs.match)
+
+
+def test_probe_is_scored_on_rows_that_it_was_not_fitted_on():
+    labels = np.arange(400) % 2
+    noise = np.random.default_rng(0).normal(size=(400, 150))
+    split = [(np.arange(200), np.arange(200, 400))]
+    assert probe_accuracy(noise, labels, split) == (pytest.approx(0.5, abs=0.12), 0.5)
+    assert probe_accuracy(noise + labels[:, None], labels, split) == (1, 0.5)

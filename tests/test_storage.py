@@ -1,0 +1,108 @@
+import errno
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import unbraid
+from tests.conftest import quick
+from unbraid import InputError
+from unbraid.storage import FORMAT_VERSION, read_archive, write_archive
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"groups": {"who": np.int64(6), "place": 3, "a.b c": 2}, "image_size": (8, 10)},
+        {"preset": "paper", "three_way": False, "random_state": np.random.RandomState(0)},
+        {"visible": "binary", "additive": ["place"], "objectives": {"labels": 1, "sparsity": 1}},
+    ],
+)
+def test_saving_and_loading_changes_no_output(tiles, tmp_path, settings):
+    X, y = tiles
+    model = quick(**settings).fit(X, y.assign(place=y.place.map({"left": 1, "middle": "01"})))
+    model.save(tmp_path / "m.unbraid")
+    loaded = unbraid.load(tmp_path / "m.unbraid")
+    assert_array_equal(loaded.transform(X), model.transform(X))
+    assert_array_equal(loaded.traverse(X, "place"), model.traverse(X, "place"))
+    assert loaded.predict(X).equals(model.predict(X))
+    for name in ("classes_", "calibration_", "validation_", "history_", "settings_", "subject_"):
+        assert getattr(loaded, name) == getattr(model, name)
+    assert loaded.fit(X, y).groups_ == model.groups_
+
+
+def test_rbm_round_trip(tiles, tmp_path):
+    rbm = unbraid.RBM(5, max_steps=3).fit(tiles[0])
+    rbm.save(tmp_path / "m.unbraid")
+    loaded = unbraid.load(tmp_path / "m.unbraid")
+    assert loaded.get_params() == rbm.get_params()
+    assert_array_equal(loaded.transform(tiles[0]), rbm.transform(tiles[0]))
+
+
+@pytest.mark.parametrize("name", ["v1-disentangler", "v1-rbm"])
+def test_stored_models_of_every_version_give_the_results_that_they_gave(name):
+    model = unbraid.load(FIXTURES / f"{name}.unbraid")
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    X = np.array(expected["images"])
+    assert_allclose(model.transform(X), expected["codes"], atol=1e-4)
+    assert_allclose(model.inverse_transform(model.transform(X)), expected["drawn"], atol=0.05)
+    if "probability" in expected:
+        assert_allclose(model.verify(X, X[::-1]).probability, expected["probability"], atol=1e-3)
+        assert model.predict(X).to_dict("list") == expected["predicted"]
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(model, tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (path := tmp_path / "m.unbraid").write_bytes(b"the old model")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(InputError, match="No space left"):
+        model.save(path)
+    assert path.read_bytes() == b"the old model"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_files_that_are_not_whole_models_are_refused(model, tmp_path, monkeypatch):
+    def refusal():
+        with pytest.raises(InputError) as caught:
+            unbraid.load(path)
+        return str(caught.value)
+
+    path = tmp_path / "m.unbraid"
+    assert "no model file" in refusal()
+
+    path.write_bytes(pickle.dumps(Trap(tmp_path / "sprung")))
+    assert "not an unbraid model" in refusal()
+    assert not (tmp_path / "sprung").exists()
+
+    safetensors.torch.save_file({"weight": torch.ones(1)}, path)
+    assert "not one that unbraid wrote" in refusal()
+
+    model.save(path)
+    archive = read_archive(path)
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "damaged" in refusal()
+
+    write_archive(path, archive._replace(tensors={}))
+    assert "do not fit together" in refusal()
+
+    with monkeypatch.context() as future:
+        future.setattr("unbraid.storage.archive.FORMAT_VERSION", FORMAT_VERSION + 1)
+        model.save(path)
+    assert "Upgrade unbraid" in refusal()
