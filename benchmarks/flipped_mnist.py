@@ -29,7 +29,9 @@ MODELS = {
         **SCHEDULE,
     ),
     **{
-        f"rbm-{size}": unbraid.RBM(size, sparsity=1.3 * size / 1000, learning_rate=6e-3, **SCHEDULE)
+        f"rbm-{size}": unbraid.RBM(
+            size, sparsity=1.3 * size / 1000, learning_rate=0.014, **SCHEDULE
+        )
         for size in (1000, 2000, 4000)
     },
 }

@@ -1,3 +1,4 @@
+import itertools
 import unicodedata
 
 import numpy as np
@@ -79,6 +80,18 @@ def test_labels_from_a_workbook(folder):
         path, header=False, index=False
     )
     assert cells(unbraid.read(folder, labels=path)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        *itertools.product(["Łódź", "顔", "Laë Léfâ ✅"], ["utf-8", "utf-8-sig", "utf-16"]),
+        *itertools.product(["Åse Ødegård", "Zoë “Z” Müller"], ["cp1252"]),
+    ],
+)
+def test_short_tables_in_the_usual_encodings(folder, label, encoding):
+    path = table(folder, "file,who\n" + "".join(f"{name},{label}\n" for name in NAMES), encoding)
+    assert unbraid.read(folder, labels=path).labels["who"].tolist() == [label] * 4
 
 
 def test_a_stated_encoding_is_used(folder):

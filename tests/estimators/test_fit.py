@@ -79,6 +79,18 @@ def test_three_way_weights_undo_what_no_linear_map_can():
     assert scores[0] > 0.95 > 0.85 > scores[1]
 
 
+def test_subject_noise_is_chosen_for_few_easy_subjects_only(tiles):
+    def chosen(X, y):
+        return quick().fit(X, y).settings_["subject_noise"]
+
+    X, y = tiles
+    left = (y.place == "left").to_numpy()
+    assert chosen(X[left], y.who[left]) == 1
+    assert chosen(X, y.who) == 0
+    many, who = (part[::3] for part in make_tiles(240))
+    assert chosen(many, who.who) == 0
+
+
 def test_sparsity_holds_units_near_the_target(tiles):
     objectives = {"likelihood": 1, "sparsity": {"who": 20}}
     codes = trained(objectives=objectives, sparsity_target=0.1).fit(*tiles).encode(tiles[0])

@@ -153,7 +153,7 @@ def test_evaluate_counts_subjects_seen_in_training(model):
 def test_evaluate_scores_exactly_the_listed_pairs(model, new_tiles):
     result = unbraid.evaluate(model, new_tiles[0], pairs=[(0, 3, 1), (6, 9, 1), (0, 7, 0)])
     assert result.factors["who"].n_pairs == 3
-    with pytest.raises(InputError, match="'who', 'place'.*'name'"):
+    with pytest.raises(InputError, match=r"'who', 'place'.*'name'"):
         unbraid.evaluate(model, new_tiles[0], {"name": new_tiles[1].who})
 
 

@@ -65,7 +65,8 @@ def demo(
 
     sources = data[[data.names.index(f"{letter}/sans/0") for letter in _WORD]]
     donors = data[[data.names.index("/".join(map(str, donor))) for donor in _DONORS]]
-    headings = [f"{typeface}\n{rotation}°" for _, typeface, rotation in _DONORS]
+    unseen = dict.fromkeys(model.held_out_subjects_, "\n(held out)")
+    headings = [f"{face}\n{rotation}°{unseen.get(face, '')}" for _, face, rotation in _DONORS]
     figure = swap_sheet(model, sources, donors, ["typeface", "rotation"], headings)
     with atomic_write(sheet_path) as file:
         figure.savefig(file, format="png")

@@ -50,6 +50,7 @@ def fit(
     ] = None,
     augment: Annotated[str | None, _training("none, mirror, or shift=0.05,rotate=10.")] = None,
     noise: Annotated[float | None, _training("Noise on the visible units.")] = None,
+    subject_noise: Annotated[float | None, _training("Share of steps on made-up subjects.")] = None,
     gibbs_steps: Annotated[int | None, _training("The k of CD-k.")] = None,
     persistent: Annotated[bool | None, _training("Keep the chains between steps.")] = None,
     temperature: Annotated[float | None, _training("Of the contrastive objective.")] = None,

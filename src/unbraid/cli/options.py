@@ -23,7 +23,7 @@ Pairs = Annotated[
     Path | None, Option(help="A table of two file names a row, and optionally match and factor.")
 ]
 Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
-Encoding = Annotated[str | None, Option(help="The tables' text encoding, if detection fails.")]
+Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8/16 or cp1252.")]
 Factor = Annotated[str | None, Option(help="The factor. By default, the model's subject.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

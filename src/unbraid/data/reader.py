@@ -55,7 +55,7 @@ def read(
     image_size
         The size to read image files at. By default their median, at most 128 pixels a side.
     encoding
-        The text encoding of the tables, if it is detected wrongly.
+        The tables' text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     """
     path, subject = Path(source), subject or FOLDER_FACTOR
     if not path.exists():

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import unicodedata
 import zipfile
@@ -25,6 +24,7 @@ MATCH_FLAGS = {
     **dict.fromkeys(["1", "1.0", "true", "same", "yes"], True),
     **dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "different", "no"], False),
 }
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Row(NamedTuple):
@@ -178,12 +178,13 @@ def _read_rows(path: Path, encoding: str | None, is_landmark: Callable[[str], bo
     return [row for row in rows if any(row.cells)]
 
 
-def _read_text(path: os.PathLike[str], encoding: str | None) -> str:
-    allowed = None if encoding is None else [encoding]
-    threshold = 0.2 if encoding is None else 1.0
-    text = charset_normalizer.from_path(path, cp_isolation=allowed, threshold=threshold).best()
+def _read_text(path: Path, encoding: str | None) -> str:
+    # Left to guess from statistics, the library takes short UTF-8 tables for Korean or Cyrillic.
+    # Shown one character, it goes by the byte-order mark, and then by what decodes.
+    allowed = [encoding] if encoding else _USUAL_ENCODINGS
+    text = charset_normalizer.from_path(path, steps=1, chunk_size=1, cp_isolation=allowed).best()
     if text is None:
-        raise ValueError(f"it is not text in {encoding or 'any known encoding'}")
+        raise ValueError(f"it is not text in {' or '.join(allowed)}; give its encoding")
     return str(text)
 
 

@@ -13,6 +13,8 @@ from unbraid.estimators.network import Network
 from unbraid.estimators.recipes import Recipe
 from unbraid.objectives import Batch, Relation
 
+_OFFSET_SIZE = 1.2  # in standard deviations of each visible unit
+
 
 class Batches:
     """Draws from ``rows`` of the prepared inputs, and from no others."""
@@ -44,6 +46,9 @@ class Batches:
         visible = clean = layer.encode(recipe.augmentation.warp(images, generator))
         if recipe.augmentation.warps and recipe.objective.swap:
             clean = layer.encode(images)
+        if step < recipe.subject_noise * recipe.schedule.steps:
+            offsets = self._subject_offsets(rows, visible)
+            visible, clean = visible + offsets, clean + offsets
         if recipe.noise:
             noise = torch.empty_like(visible).normal_(generator=generator)
             visible = visible + recipe.noise * noise
@@ -59,6 +64,13 @@ class Batches:
                 one_hot = functional.one_hot(known.clamp(min=0), len(factor.classes)).to(visible)
                 labels[name] = one_hot.where((valid & (known != UNKNOWN))[:, None], torch.nan)
         return Batch(visible, clean, relations, labels)
+
+    def _subject_offsets(self, rows: Rows, visible: Tensor) -> Tensor:
+        """A random offset for each subject, which makes a new subject of its rows."""
+        sets = self.factors[self.subject].sets[rows]
+        owners = np.unique(np.where(sets == UNKNOWN, -1 - rows, sets), return_inverse=True)[1]
+        noise = torch.empty_like(visible).normal_(generator=self.generator)[self._tensor(owners)]
+        return _OFFSET_SIZE * visible.detach().std(0, correction=0) * noise
 
     def _tensor(self, array: Rows | Mask) -> Tensor:
         return torch.from_numpy(array).to(self.generator.device)

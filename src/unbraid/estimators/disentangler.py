@@ -70,6 +70,10 @@ class Disentangler(MachineEstimator):
         a dict that changes any of ``shift``, ``rotate``, ``zoom`` and ``mirror``.
     noise
         The standard deviation of the noise on the visible units in training.
+    subject_noise
+        The share of training, from its start, in which each subject's rows get a common random
+        offset that makes a new subject of them. Used by default where subjects are few and easily
+        told apart.
     three_way, n_factors
         Whether the groups interact, and through how many factors.
     additive
@@ -120,6 +124,7 @@ class Disentangler(MachineEstimator):
         image_size: ImageSize | None = None,
         augment: AugmentArgument = None,
         noise: float | None = None,
+        subject_noise: float | None = None,
         three_way: bool = True,
         n_factors: int | None = None,
         additive: Sequence[str] | None = None,
@@ -149,6 +154,7 @@ class Disentangler(MachineEstimator):
         self.image_size = image_size
         self.augment = augment
         self.noise = noise
+        self.subject_noise = subject_noise
         self.three_way = three_way
         self.n_factors = n_factors
         self.additive = additive
@@ -193,7 +199,7 @@ class Disentangler(MachineEstimator):
             subject = supervision.factors[supervision.subject]
             split = hold_out(subject, fraction, np.random.default_rng(seed))
         recipe = make_recipe(
-            self.get_params(deep=False), supervision, input_format, len(split.train), seed
+            self.get_params(deep=False), supervision, input_format, array, split.train, seed
         )
         network, history = fit_network(
             array, input_format, split.train, supervision, recipe, device, callback

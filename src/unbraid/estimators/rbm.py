@@ -67,11 +67,12 @@ class RBM(MachineEstimator):
         supervision = Supervision({}, {_GROUP: check_count("n_hidden", self.n_hidden)}, _GROUP)
         objectives = {"likelihood": 1.0, "sparsity": self.sparsity}
         arguments = Disentangler(objectives=objectives, augment=False, noise=0.0).get_params()
+        rows = np.arange(len(array))
         recipe = make_recipe(
-            arguments | self.get_params(), supervision, input_format, len(array), self._seed()
+            arguments | self.get_params(), supervision, input_format, array, rows, self._seed()
         )
         network, history = fit_network(
-            array, input_format, np.arange(len(array)), supervision, recipe, device, callback
+            array, input_format, rows, supervision, recipe, device, callback
         )
         self._adopt(network, recipe, history)
         return self

@@ -5,11 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
-from unbraid.data import Augmentation, InputFormat
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.data import Augmentation, Factor, InputFormat
+from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
 from unbraid.estimators.supervision import Supervision
 from unbraid.machines import Group
 from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
+from unbraid.metrics import auroc, comparisons
 from unbraid.objectives import GROUP_TERMS, TERMS, ObjectiveSettings
 from unbraid.training import Schedule
 
@@ -23,6 +28,7 @@ _DEFAULT: dict[str, Any] = {
     "sweeps": 2,
     "persistent": False,
     "noise": 0.5,
+    "subject_noise": 1.0,
     "augment": True,
     "n_components": 200,
     "n_factors": 256,
@@ -38,6 +44,7 @@ PRESETS = {
         "sweeps": 10,
         "persistent": True,
         "noise": 0.0,
+        "subject_noise": 0.0,
         "augment": False,
         "learning_rate": 1e-3,
     },
@@ -60,6 +67,7 @@ class Recipe:
     objective: ObjectiveSettings
     augmentation: Augmentation
     noise: float
+    subject_noise: float
     batch_size: int
     schedule: Schedule
     seed: int
@@ -69,18 +77,29 @@ def make_recipe(
     arguments: Mapping[str, Any],
     supervision: Supervision,
     input_format: InputFormat,
-    n_rows: int,
+    array: NDArray[Any],
+    rows: Rows,
     seed: int,
 ) -> Recipe:
-    """Check a `Disentangler`'s arguments, and fill in those that are None."""
+    """Check a `Disentangler`'s arguments, and choose those that are None from the training rows."""
     check_choice("preset", arguments["preset"], PRESETS)
     check_choice("first layer", arguments["features"], FEATURES)
     check_choice("kind of visible unit", arguments["visible"], VISIBLE_UNITS)
     check_choice("kind of label unit", arguments["label_units"], LABEL_UNITS)
     given = {name: value for name, value in arguments.items() if value is not None}
-    chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(n_rows), **given}
+    chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(len(rows)), **given}
+    subject = supervision.factors.get(supervision.subject)
     if chosen["visible"] == "binary" and "noise" not in given:
         chosen["noise"] = 0.0
+    if chosen["visible"] == "binary" or subject is None:
+        if given.get("subject_noise"):
+            raise InputError("subject_noise needs Gaussian visible units and a supervised subject.")
+        chosen["subject_noise"] = 0.0
+    elif chosen["subject_noise"] and "subject_noise" not in given:
+        # It blurs what the other factors draw, so where there are any it stops early.
+        share = 1.0 if len(supervision.factors) == 1 else 0.4
+        need = _need_for_subject_noise(array, subject.restricted_to(rows))
+        chosen["subject_noise"] = round(share * need, 2)
     if not input_format.is_image and "augment" not in given:
         chosen["augment"] = False
 
@@ -99,6 +118,7 @@ def make_recipe(
         objective=objective,
         augmentation=augmentation,
         noise=check_number("noise", chosen["noise"]),
+        subject_noise=min(1.0, check_number("subject_noise", chosen["subject_noise"])),
         batch_size=check_count("batch_size", chosen["batch_size"], minimum=4),
         schedule=Schedule(
             check_count("max_steps", chosen["max_steps"]),
@@ -111,6 +131,21 @@ def make_recipe(
 
 def _usual_steps(n_rows: int) -> int:
     return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
+
+
+def _need_for_subject_noise(array: NDArray[Any], subject: Factor) -> float:
+    """From 0 to 1: how far the subjects are both few and easy to tell apart.
+
+    Such subjects are separated by a few directions, and training then discards the others, which
+    new subjects need. Where subjects are hard to tell apart, the noise is instead a shortcut that
+    training takes in place of the real task.
+    """
+    pairs = comparisons(subject)
+    if not pairs.usable:
+        return 0.0
+    easy = np.interp(auroc(pairs.cosines(array, centred=True), pairs.match), (0.7, 0.85), (0, 1))
+    few = np.interp(subject.n_values, (50, 200), (1, 0))
+    return float(easy * few)
 
 
 def _objective(

@@ -30,7 +30,9 @@ def sheet(
     for cell, heading in zip(axes[0], columns, strict=False):
         cell.set_title(str(heading), fontsize=9, parse_math=False)
     for cell, heading in zip(axes[:, 0], rows, strict=False):
-        cell.set_ylabel(str(heading), fontsize=9, rotation=0, ha="right", parse_math=False)
+        cell.set_ylabel(
+            str(heading), fontsize=9, rotation=0, ha="right", va="center", parse_math=False
+        )
     if title:
         figure.suptitle(title, fontsize=11, parse_math=False)
     return figure

@@ -25,11 +25,12 @@ class Comparisons(NamedTuple):
         """Whether there are both matches and non-matches."""
         return bool(self.match.any() and not self.match.all())
 
-    def cosines(self, codes: NDArray[Any]) -> NDArray[np.float32]:
-        """The cosine of each pair's codes."""
+    def cosines(self, codes: NDArray[Any], *, centred: bool = False) -> NDArray[np.float32]:
+        """The cosine of each pair's codes, measured from their mean if ``centred``."""
         used = np.zeros(len(codes), dtype=bool)
         used[self.first] = used[self.second] = True
-        unit, position = unit_rows(codes[used]), used.cumsum() - 1
+        rows, position = codes[used].astype(np.float32), used.cumsum() - 1
+        unit = unit_rows(rows - rows.mean(0) if centred else rows)
         first, second = position[self.first], position[self.second]
         if len(unit) <= MAX_ROWS:
             return np.asarray((unit @ unit.T)[first, second])

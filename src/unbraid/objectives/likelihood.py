@@ -41,14 +41,10 @@ class Likelihood:
         generator: Generator | None = None,
     ) -> Tensor:
         """``posterior`` is the data's, and ``infer`` gives that of any other visible units."""
-        data = State(
-            posterior.visible.detach(),
-            {name: mean.detach() for name, mean in posterior.hidden.items()},
-            {name: mean.detach() for name, mean in posterior.labels.items()},
-        )
-        samples = self._sample(machine, data, infer, generator)
-        gap = machine.energy(data).mean() - machine.energy(samples).mean()
-        return gap / data.visible.shape[1]
+        samples = self._sample(machine, posterior, infer, generator)
+        n_rows, n_visible = posterior.visible.shape
+        energies = machine.energy(_constants(posterior, samples))
+        return (energies[:n_rows].mean() - energies[n_rows:].mean()) / n_visible
 
     @torch.no_grad()
     def _sample(
@@ -66,3 +62,13 @@ class Likelihood:
             return chains
         # A short chain ends with the inference that the data got, so that their biases cancel.
         return infer(sample_visible(machine, chains, generator))
+
+
+@torch.no_grad()
+def _constants(first: State, second: State) -> State:
+    """The rows of both states, with no gradient: only the energy's parameters get one."""
+    return State(
+        torch.cat([first.visible, second.visible]),
+        {name: torch.cat([units, second.hidden[name]]) for name, units in first.hidden.items()},
+        {name: torch.cat([units, second.labels[name]]) for name, units in first.labels.items()},
+    )
