@@ -45,3 +45,10 @@ def check_number(
     lower = "of at least 0" if allow_zero else "above 0"
     upper = "" if below == float("inf") else f" and below {below:g}"
     raise InputError(f"{name} must be a number {lower}{upper}; got {value!r}.")
+
+
+def check_share(name: str, value: object) -> float:
+    """Return ``value`` if it is a number from 0 to 1."""
+    if isinstance(value, Real) and 0 <= float(value) <= 1:
+        return float(value)
+    raise InputError(f"{name} must be a number from 0 to 1; got {value!r}.")

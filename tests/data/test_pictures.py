@@ -71,6 +71,15 @@ def test_every_unreadable_file_is_named(tmp_path):
     assert "good" not in str(caught.value)
 
 
+def test_linked_folders_are_read_but_loops_are_not(tmp_path):
+    for name in ("data", "elsewhere"):
+        (tmp_path / name).mkdir()
+    Image.fromarray(RAMP).save(tmp_path / "elsewhere" / "a.png")
+    (tmp_path / "data" / "ann").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data" / "again").symlink_to(tmp_path / "data")
+    assert unbraid.read(tmp_path / "data").names == ["ann/a.png"]
+
+
 def test_clutter_is_ignored(tmp_path):
     for name in ["._a.jpg", "Thumbs.db", "README", "__MACOSX/a.png", ".cache/a.png", "a.pgm.bad"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)

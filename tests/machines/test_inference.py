@@ -152,6 +152,17 @@ def test_clamped_gibbs_samples_equation_14():
     assert_moments_agree(samples, states, (-energies).softmax(0))
 
 
+def test_a_machine_of_many_groups_starts_on_the_scale_of_its_input():
+    generator = torch.Generator().manual_seed(0)
+    machine = DisentanglingMachine(
+        20, [Group(str(i), 32) for i in range(30)], 64, generator=generator
+    )
+    drawn = machine.visible_mean(
+        mean_field(machine, torch.randn(200, 20, generator=generator)).hidden
+    )
+    assert drawn.square().mean() < 4
+
+
 def test_a_gating_unit_starts_on_the_main_variation():
     generator = torch.Generator().manual_seed(0)
     flipped = torch.rand(200, 1, generator=generator) < 0.5

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -151,6 +152,8 @@ def _pictures(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pictur
     if isinstance(X, Dataset):
         return None if size in (None, X.images.shape[1:3]) else X.files
     kinds = (str, os.PathLike, Image.Image)
+    if isinstance(X, str | os.PathLike) and Path(X).is_dir():
+        raise InputError(f"{X} is a folder. Pass unbraid.read({str(X)!r}) in its place.")
     if isinstance(X, kinds):
         return [X]
     items: Any = X if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1 else []

@@ -26,9 +26,19 @@ _SIDEWAYS = (5, 6, 7, 8)
 
 def find_pictures(folder: Path) -> list[Path]:
     """Every image file below ``folder``, sorted, without what operating systems leave about."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
     found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX"))
+            and not here.is_relative_to((here / name).resolve())  # A link back up would loop.
+        ]
         visible = [Path(parent, name) for name in files if not name.startswith(".")]
         found += [path for path in visible if path.suffix.lower() in SUFFIXES]
     return sorted(found)

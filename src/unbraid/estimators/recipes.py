@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from unbraid.data import Augmentation, Factor, InputFormat
 from unbraid.data.factors import Rows
-from unbraid.errors import InputError, check_choice, check_count, check_number, listing
+from unbraid.errors import InputError, check_choice, check_count, check_number, check_share, listing
 from unbraid.estimators.supervision import Supervision
 from unbraid.machines import Group
 from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
@@ -28,7 +28,6 @@ _DEFAULT: dict[str, Any] = {
     "sweeps": 2,
     "persistent": False,
     "noise": 0.5,
-    "subject_noise": 1.0,
     "augment": True,
     "n_components": 200,
     "n_factors": 256,
@@ -88,18 +87,15 @@ def make_recipe(
     check_choice("kind of label unit", arguments["label_units"], LABEL_UNITS)
     given = {name: value for name, value in arguments.items() if value is not None}
     chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(len(rows)), **given}
-    subject = supervision.factors.get(supervision.subject)
-    if chosen["visible"] == "binary" and "noise" not in given:
+    is_gaussian = chosen["visible"] == "gaussian"
+    if not is_gaussian and "noise" not in given:
         chosen["noise"] = 0.0
-    if chosen["visible"] == "binary" or subject is None:
+    if not (is_gaussian and supervision.factors):
         if given.get("subject_noise"):
             raise InputError("subject_noise needs Gaussian visible units and a supervised subject.")
         chosen["subject_noise"] = 0.0
-    elif chosen["subject_noise"] and "subject_noise" not in given:
-        # It blurs what the other factors draw, so where there are any it stops early.
-        share = 1.0 if len(supervision.factors) == 1 else 0.4
-        need = _need_for_subject_noise(array, subject.restricted_to(rows))
-        chosen["subject_noise"] = round(share * need, 2)
+    elif "subject_noise" not in chosen:
+        chosen["subject_noise"] = _usual_subject_noise(array, rows, supervision)
     if not input_format.is_image and "augment" not in given:
         chosen["augment"] = False
 
@@ -118,7 +114,7 @@ def make_recipe(
         objective=objective,
         augmentation=augmentation,
         noise=check_number("noise", chosen["noise"]),
-        subject_noise=min(1.0, check_number("subject_noise", chosen["subject_noise"])),
+        subject_noise=check_share("subject_noise", chosen["subject_noise"]),
         batch_size=check_count("batch_size", chosen["batch_size"], minimum=4),
         schedule=Schedule(
             check_count("max_steps", chosen["max_steps"]),
@@ -133,19 +129,22 @@ def _usual_steps(n_rows: int) -> int:
     return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
 
 
-def _need_for_subject_noise(array: NDArray[Any], subject: Factor) -> float:
-    """From 0 to 1: how far the subjects are both few and easy to tell apart.
+def _usual_subject_noise(array: NDArray[Any], rows: Rows, supervision: Supervision) -> float:
+    """As much as the subjects are both few and easy to tell apart.
 
     Such subjects are separated by a few directions, and training then discards the others, which
     new subjects need. Where subjects are hard to tell apart, the noise is instead a shortcut that
     training takes in place of the real task.
     """
+    subject = supervision.factors[supervision.subject].restricted_to(rows)
     pairs = comparisons(subject)
     if not pairs.usable:
         return 0.0
     easy = np.interp(auroc(pairs.cosines(array, centred=True), pairs.match), (0.7, 0.85), (0, 1))
     few = np.interp(subject.n_values, (50, 200), (1, 0))
-    return float(easy * few)
+    # It blurs what the other factors draw, so where there are any it stops early.
+    share = 1.0 if len(supervision.factors) == 1 else 0.4
+    return round(float(easy * few * share), 2)
 
 
 def _objective(
@@ -228,17 +227,16 @@ def _groups(
 
 
 def _augmentation(augment: AugmentArgument) -> Augmentation:
-    """True is the usual amounts; names add ``mirror`` to them; a mapping changes any of them."""
+    """The usual amounts, with any that ``augment`` names switched on or changed."""
     if not augment:
         return Augmentation()
-    if isinstance(augment, str | list | tuple):
-        names = [augment] if isinstance(augment, str) else augment
-        augment = {name: _USUAL_AUGMENTATION.get(name) or True for name in names}
-    elif augment is True:
-        augment = {}
+    if augment is True or isinstance(augment, str | list | tuple):
+        names = [] if augment is True else [augment] if isinstance(augment, str) else augment
+        augment = dict.fromkeys(names, True)
     if not isinstance(augment, Mapping):
         raise InputError(f"augment must be True, False, names or a dict; got {augment!r}.")
-    for name in augment:
-        check_choice("augmentation", name, asdict(Augmentation()))
-    amounts: dict[str, Any] = {**_USUAL_AUGMENTATION, **augment}
+    amounts: dict[str, Any] = dict(_USUAL_AUGMENTATION)
+    for name, amount in augment.items():
+        check_choice("augmentation", name, amounts)
+        amounts[name] = (amounts[name] or True) if amount is True else amount
     return Augmentation(**amounts)

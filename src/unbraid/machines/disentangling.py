@@ -63,16 +63,21 @@ class GroupWeights(nn.Module):
     """The parameters that belong to one group."""
 
     def __init__(
-        self, group: Group, n_visible: int, n_factors: int, generator: Generator | None
+        self,
+        group: Group,
+        n_visible: int,
+        n_factors: int,
+        scale: float,
+        generator: Generator | None,
     ) -> None:
         super().__init__()
         check_choice("kind of label unit", group.label_units, LABEL_UNITS)
         self.group = group
         self.label_units = LABEL_UNITS[group.label_units]
-        gain = _INITIAL_FACTOR_GAIN if group.additive else 1.0
+        gain = scale * (_INITIAL_FACTOR_GAIN if group.additive else 1.0)
         self.factors = _random(group.size, n_factors, generator, gain)  # W
         # P works in both directions, so it is scaled by the larger of its sides.
-        gain = min(1.0, math.sqrt(n_visible / group.size))
+        gain = math.sqrt(scale * min(1.0, n_visible / group.size))
         self.additive = _random(n_visible, group.size, generator, gain) if group.additive else None
         resting = math.log(group.offset / (1 - group.offset)) if group.offset else 0.0
         self.bias = nn.Parameter(torch.full((group.size,), resting))  # b
@@ -106,8 +111,9 @@ class DisentanglingMachine(nn.Module):
         self.n_factors = n_factors if len(groups) > 1 else 0
         self.visible_factors = _random(n_visible, self.n_factors, generator)  # Wᵛ
         self.visible_bias = nn.Parameter(torch.zeros(n_visible))  # c
+        scale = min(1.0, 4 / len(groups))  # Or the product of many groups starts far from one.
         self.groups = {
-            group.name: GroupWeights(group, n_visible, self.n_factors, generator)
+            group.name: GroupWeights(group, n_visible, self.n_factors, scale, generator)
             for group in groups
         }
         # Registered by position: a group's name is the user's text, not a Python name.
