@@ -18,6 +18,7 @@ lint: $(INSTALLED)
 
 benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.verification
+	$(BIN)/python -m benchmarks.folds
 	$(BIN)/python -m benchmarks.flipped_mnist
 
 $(INSTALLED): pyproject.toml constraints.txt

@@ -51,10 +51,10 @@ def pie() -> Dataset:
     return data[data.labels["session"] == "illum"].with_factors(["identity", "pose", "light"])
 
 
-def orl() -> Task:
-    """The folder as downloaded: people s1 to s30 train, and s31 to s40 test."""
+def orl(quarter: int = 3) -> Task:
+    """The folder as downloaded. Ten people test: s1 to s10 in quarter 0, s31 to s40 in 3."""
     data = unbraid.read(data_folder() / "raw" / "att_faces")
-    tested = data.labels["identity"].str.removeprefix("s").astype(int) > 30
+    tested = (data.labels["identity"].str.removeprefix("s").astype(int) - 1) // 10 == quarter
     return Task(data[~tested], data[tested])
 
 

@@ -18,8 +18,16 @@ from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, label_table, make_factors
 from unbraid.metrics import auroc, probe_accuracy, retrieval, roc
 
-# Chosen on fold 1's people, after training on those of folds 2 to 4.
-STATED: dict[str, Any] = {"augment": "mirror", "validation_fraction": 0, "max_steps": 3000}
+# Chosen on the people of folds 1 and 2, with those of fold 0 left out altogether.
+STATED: dict[str, dict[str, Any]] = {
+    "london": {
+        "augment": "mirror",
+        "validation_fraction": 0,
+        "max_steps": 2000,
+        "n_components": 100,
+    },
+    "pie": {"augment": "mirror", "validation_fraction": 0, "max_steps": 3000},
+}
 
 
 def without_labels(data: Dataset, share: float) -> Dataset:
@@ -40,9 +48,9 @@ def as_pairs(data: Dataset) -> Dataset:
 def runs(name: str, train: Dataset) -> Iterator[tuple[str, Dataset, dict[str, Any]]]:
     yield "Defaults", train, {}
     yield "Defaults, two-way", train, {"three_way": False}
-    if name in ("london", "pie"):
-        yield "Stated settings", train, STATED
-        yield "Stated settings, two-way", train, STATED | {"three_way": False}
+    if name in STATED:
+        yield "Stated settings", train, STATED[name]
+        yield "Stated settings, two-way", train, STATED[name] | {"three_way": False}
     if name == "london":
         yield "Defaults, 40% of labels removed", without_labels(train, 0.4), {}
         yield "Defaults, pairs alone", as_pairs(train), {}

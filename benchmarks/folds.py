@@ -1,0 +1,59 @@
+"""How much two comparisons depend on which people are tested.
+
+python -m benchmarks.folds [london orl]
+"""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from benchmarks import baselines, datasets
+from benchmarks.datasets import Task, subject_numbers
+from benchmarks.tables import print_headings, print_row
+from benchmarks.verification import STATED
+from unbraid import Disentangler
+from unbraid.metrics import auroc
+
+
+def score(task: Task, codes: np.ndarray) -> float:
+    return auroc(*baselines.all_pairs(codes, subject_numbers(task.test)))
+
+
+def fitted_score(task: Task, **settings: Any) -> float:
+    model = Disentangler(random_state=0, **settings).fit(task.train)
+    return score(task, model.encode(task.test)[task.subject])
+
+
+def compare(tasks: dict[str, Task], methods: dict[str, dict[str, Any]]) -> None:
+    print_headings("Tested on", "Cosine of the inputs", "PCA + WCCN", *methods)
+    rows = []
+    for name, task in tasks.items():
+        images = task.test.images
+        row = [score(task, images), score(task, baselines.wccn(task.train)(images))]
+        rows.append(row + [fitted_score(task, **settings) for settings in methods.values()])
+        print_row(name, *(f"{value:.3f}" for value in rows[-1]))
+    print_row("Mean ± s.d.", *(f"{c.mean():.3f} ± {c.std(ddof=1):.3f}" for c in np.array(rows).T))
+
+
+def london() -> None:
+    data, stated = datasets.london(), STATED["london"]
+    tasks = {f"Fold {fold}": datasets.split(data, fold) for fold in range(datasets.FOLDS)}
+    compare(tasks, {"Two-way": stated | {"three_way": False}, "Three-way": stated})
+
+
+def orl() -> None:
+    tasks = {f"s{10 * k + 1} to s{10 * k + 10}": datasets.orl(k) for k in range(4)}
+    compare(tasks, {"Defaults": {}})
+
+
+def main() -> None:
+    runs = {"london": london, "orl": orl}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", help=f"any of {list(runs)}; by default all")
+    for name in parser.parse_args().sets or runs:
+        runs[name]()
+
+
+if __name__ == "__main__":
+    main()
