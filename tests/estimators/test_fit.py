@@ -67,10 +67,10 @@ def test_missing_labels(many_tiles, new_tiles, objectives):
 
 
 def test_three_way_weights_undo_what_no_linear_map_can():
-    task = datasets.split(datasets.device_vectors(80, 4, n_latent=6, n_features=10), 0)
+    task = datasets.split(datasets.device_vectors(80, 4, n_latent=6, n_features=10, noise=0.1), 0)
     scores = [
         auroc(
-            trained(groups=None, three_way=three_way, max_steps=800).fit(task.train),
+            trained(groups=None, three_way=three_way, noise=None).fit(task.train),
             task.test,
             task.test.labels.subject,
         )

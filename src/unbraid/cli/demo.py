@@ -26,7 +26,7 @@ def demo(
     out: Annotated[Path, Option(help="The folder for the model and the sheet.")] = Path(
         "unbraid-demo"
     ),
-    max_steps: Annotated[int, Option(help="Steps to train for.")] = 3000,
+    max_steps: Annotated[int, Option(help="Steps to train for.")] = 2500,
 ) -> None:
     """Separate letter, typeface and rotation in about two minutes, with no download."""
     from unbraid.data.letters import letters

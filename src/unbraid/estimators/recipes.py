@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.data import Augmentation, Factor, InputFormat
+from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share, listing
 from unbraid.estimators.supervision import Supervision
@@ -88,8 +88,8 @@ def make_recipe(
     given = {name: value for name, value in arguments.items() if value is not None}
     chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(len(rows)), **given}
     is_gaussian = chosen["visible"] == "gaussian"
-    if not is_gaussian and "noise" not in given:
-        chosen["noise"] = 0.0
+    if "noise" not in given:
+        chosen["noise"] *= _noise_tolerance(input_format) if is_gaussian else 0.0
     if not (is_gaussian and supervision.factors):
         if given.get("subject_noise"):
             raise InputError("subject_noise needs Gaussian visible units and a supervised subject.")
@@ -127,6 +127,11 @@ def make_recipe(
 
 def _usual_steps(n_rows: int) -> int:
     return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
+
+
+def _noise_tolerance(input_format: InputFormat) -> float:
+    """Noise averages out over many visible units, but drowns a short vector."""
+    return 1.0 if input_format.is_image else min(1.0, math.sqrt(input_format.shape[0] / 200))
 
 
 def _usual_subject_noise(array: NDArray[Any], rows: Rows, supervision: Supervision) -> float:

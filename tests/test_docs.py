@@ -1,0 +1,44 @@
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.main import get_command
+
+from unbraid.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unbraid.estimators.recipes._usual_steps", lambda n_rows: 3)
+    (tmp_path / "faces").mkdir()
+    X, y = tiles
+    names = [f"{row}.png" for row in range(len(X))]
+    for name, image in zip(names, X, strict=True):
+        Image.fromarray(image).save(tmp_path / "faces" / name)
+    y.set_axis(["identity", "pose"], axis=1).assign(file=names).to_csv("labels.csv", index=False)
+    (example,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
+    exec(example, scope := {})
+    assert np.shape(scope["pictures"]) == (5, 12, 12)
+    assert (tmp_path / "faces.unbraid").exists()
+
+
+def test_flags_in_the_docs_exist():
+    commands = get_command(app).commands
+    text = "\n".join(page.read_text("utf-8") for page in PAGES)
+    uses = re.findall(r"(?:^|`)unbraid ([a-z]+ [^`\n]*)", text, re.MULTILINE)
+    assert len(uses) > 10
+    for name, *words in (shlex.split(re.sub(r"[][]", "", use), comments=True) for use in uses):
+        flags = {flag for option in commands[name].params for flag in option.opts}
+        assert {word for word in words if word.startswith("--")} <= flags | {"--help"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
