@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from pytorch_metric_learning.losses import SupConLoss
 from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from benchmarks.datasets import split, subject_numbers
 from unbraid import Dataset
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
-from unbraid.metrics import unit_rows
+from unbraid.metrics import auroc, unit_rows
 
 Embedding = Callable[[np.ndarray], np.ndarray]
 
@@ -25,6 +24,11 @@ def all_pairs(codes: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.n
     return (unit @ unit.T)[upper], (subjects[:, None] == subjects)[upper]
 
 
+def subject_auroc(data: Dataset, codes: np.ndarray) -> float:
+    """How well the cosine of ``codes`` tells the subjects of ``data`` apart."""
+    return auroc(*all_pairs(codes, subject_numbers(data)))
+
+
 def wccn(train: Dataset) -> Embedding:
     """PCA, then whitening by the within-subject covariance, at the best of 48 settings.
 
@@ -33,8 +37,7 @@ def wccn(train: Dataset) -> Embedding:
     inner = split(train, 0)
 
     def score(embed: Embedding) -> float:
-        scores, same = all_pairs(embed(inner.test.images), subject_numbers(inner.test))
-        return float(roc_auc_score(same, scores))
+        return subject_auroc(inner.test, embed(inner.test.images))
 
     candidates = _wccn_candidates(inner.train)
     return _wccn_candidates(train)[max(candidates, key=lambda key: score(candidates[key]))]

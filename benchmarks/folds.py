@@ -9,20 +9,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks import baselines, datasets
-from benchmarks.datasets import Task, subject_numbers
+from benchmarks.datasets import Task
 from benchmarks.tables import print_headings, print_row
 from benchmarks.verification import STATED
 from unbraid import Disentangler
-from unbraid.metrics import auroc
-
-
-def score(task: Task, codes: np.ndarray) -> float:
-    return auroc(*baselines.all_pairs(codes, subject_numbers(task.test)))
 
 
 def fitted_score(task: Task, **settings: Any) -> float:
     model = Disentangler(random_state=0, **settings).fit(task.train)
-    return score(task, model.encode(task.test)[task.subject])
+    return baselines.subject_auroc(task.test, model.encode(task.test)[task.subject])
 
 
 def compare(tasks: dict[str, Task], methods: dict[str, dict[str, Any]]) -> None:
@@ -30,7 +25,8 @@ def compare(tasks: dict[str, Task], methods: dict[str, dict[str, Any]]) -> None:
     rows = []
     for name, task in tasks.items():
         images = task.test.images
-        row = [score(task, images), score(task, baselines.wccn(task.train)(images))]
+        rivals = (images, baselines.wccn(task.train)(images))
+        row = [baselines.subject_auroc(task.test, codes) for codes in rivals]
         rows.append(row + [fitted_score(task, **settings) for settings in methods.values()])
         print_row(name, *(f"{value:.3f}" for value in rows[-1]))
     print_row("Mean ± s.d.", *(f"{c.mean():.3f} ± {c.std(ddof=1):.3f}" for c in np.array(rows).T))

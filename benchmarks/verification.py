@@ -16,7 +16,7 @@ from benchmarks.datasets import Task, subject_numbers
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, label_table, make_factors
-from unbraid.metrics import auroc, probe_accuracy, retrieval, roc
+from unbraid.metrics import probe_accuracy, retrieval, roc
 
 # Chosen on the people of folds 1 and 2, with those of fold 0 left out altogether.
 STATED: dict[str, dict[str, Any]] = {
@@ -96,7 +96,7 @@ def report_codes(task: Task, models: dict[str, Disentangler]) -> None:
         print_row(
             method,
             *(f"{accuracy:.1%}" for accuracy, _ in probes),
-            f"{auroc(*baselines.all_pairs(test[second], subjects)):.3f}",
+            f"{baselines.subject_auroc(task.test, test[second]):.3f}",
             f"{(scores[~same] > calibration.threshold).mean():.1%}" if calibration.held_out else "",
         )
 

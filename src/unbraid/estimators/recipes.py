@@ -142,11 +142,10 @@ def _usual_subject_noise(array: NDArray[Any], rows: Rows, supervision: Supervisi
     training takes in place of the real task.
     """
     subject = supervision.factors[supervision.subject].restricted_to(rows)
-    pairs = comparisons(subject)
-    if not pairs.usable:
+    few = np.interp(subject.n_values, (50, 200), (1, 0))
+    if not few or not (pairs := comparisons(subject)).usable:
         return 0.0
     easy = np.interp(auroc(pairs.cosines(array, centred=True), pairs.match), (0.7, 0.85), (0, 1))
-    few = np.interp(subject.n_values, (50, 200), (1, 0))
     # It blurs what the other factors draw, so where there are any it stops early.
     share = 1.0 if len(supervision.factors) == 1 else 0.4
     return round(float(easy * few * share), 2)
@@ -235,9 +234,12 @@ def _augmentation(augment: AugmentArgument) -> Augmentation:
     """The usual amounts, with any that ``augment`` names switched on or changed."""
     if not augment:
         return Augmentation()
-    if augment is True or isinstance(augment, str | list | tuple):
-        names = [] if augment is True else [augment] if isinstance(augment, str) else augment
-        augment = dict.fromkeys(names, True)
+    if augment is True:
+        augment = {}
+    elif isinstance(augment, str):
+        augment = {augment: True}
+    elif isinstance(augment, list | tuple):
+        augment = dict.fromkeys(augment, True)
     if not isinstance(augment, Mapping):
         raise InputError(f"augment must be True, False, names or a dict; got {augment!r}.")
     amounts: dict[str, Any] = dict(_USUAL_AUGMENTATION)

@@ -40,7 +40,7 @@ class Comparisons(NamedTuple):
 
 def unit_rows(codes: NDArray[Any]) -> NDArray[np.float32]:
     """Each row flattened and scaled to length one. A row of zeros stays so."""
-    rows = codes.reshape(len(codes), -1).astype(np.float32)
+    rows = codes.reshape(len(codes), -1).astype(np.float32, copy=False)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return np.asarray(rows / np.where(lengths > 0, lengths, 1))
 
