@@ -7,7 +7,17 @@ from unbraid.errors import DivergenceError, InputError, InputWarning
 
 if TYPE_CHECKING:
     from unbraid.data import Dataset, read
-    from unbraid.estimators import RBM, Disentangler, Verification, load
+    from unbraid.estimators import (
+        RBM,
+        Disentangler,
+        Gallery,
+        Hit,
+        Hits,
+        Matcher,
+        NeighborsClassifier,
+        Verification,
+        load,
+    )
     from unbraid.evaluation import Evaluation, evaluate
 
 __version__ = "0.1.0"
@@ -17,8 +27,13 @@ __all__ = [
     "Disentangler",
     "DivergenceError",
     "Evaluation",
+    "Gallery",
+    "Hit",
+    "Hits",
     "InputError",
     "InputWarning",
+    "Matcher",
+    "NeighborsClassifier",
     "Verification",
     "evaluate",
     "load",
@@ -26,18 +41,13 @@ __all__ = [
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `unbraid --help` needs none of it.
-_HOMES = {
-    "data": ("Dataset", "read"),
-    "estimators": ("RBM", "Disentangler", "Verification", "load"),
-    "evaluation": ("Evaluation", "evaluate"),
-}
+_HOMES = {"Dataset": "data", "read": "data", "Evaluation": "evaluation", "evaluate": "evaluation"}
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"unbraid.{home}"), name)
-    raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
+    return getattr(import_module(f"unbraid.{_HOMES.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -8,8 +8,9 @@ from typing import Any
 import typer
 
 from unbraid.cli.demo import demo
-from unbraid.cli.draw import interpolate, swap, traverse
+from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
 from unbraid.cli.fit import fit
+from unbraid.cli.gallery import index, remove, search
 from unbraid.cli.show import note
 from unbraid.cli.use import encode, evaluate, verify
 from unbraid.errors import InputError
@@ -20,7 +21,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, encode, verify, swap, traverse, interpolate, evaluate):
+_USING = (encode, verify, evaluate, index, search, remove)
+_DRAWING = (swap, traverse, interpolate, analogy, morphlets)
+for command in (demo, fit, *_USING, *_DRAWING):
     app.command()(command)
 
 

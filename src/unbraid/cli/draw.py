@@ -1,4 +1,4 @@
-"""``unbraid swap``, ``traverse`` and ``interpolate``."""
+"""``unbraid swap``, ``traverse``, ``interpolate``, ``analogy`` and ``morphlets``."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import unbraid
 from unbraid.cli import options
 from unbraid.cli.show import note
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from unbraid import Disentangler
+    from unbraid.data import InputFormat
     from unbraid.estimators.network import Array
 
 Source = Annotated[Path, Argument(metavar="A", help="The image to redraw.")]
@@ -31,7 +35,7 @@ def swap(
     """Draw A with a factor of B."""
     estimator = _open(model, out, a, b)
     frames = estimator.swap(a, b, options.names(factor))
-    _save(out, estimator, frames, ["swapped"], {"A": a, "B": b} if sheet else {})
+    _save(out, estimator.input_format_, frames, ["swapped"], {"A": a, "B": b} if sheet else {})
 
 
 def traverse(
@@ -49,7 +53,7 @@ def traverse(
     }
     wanted = options.names(values) or list(known)
     frames = estimator.traverse(a, factor, [known.get(value, value) for value in wanted])[0]
-    _save(out, estimator, frames, wanted, {"A": a} if sheet else {})
+    _save(out, estimator.input_format_, frames, wanted, {"A": a} if sheet else {})
     print("\n".join(wanted))
 
 
@@ -66,17 +70,52 @@ def interpolate(
     estimator = _open(model, out, a, b)
     frames = estimator.interpolate(a, b, options.names(factor), steps)[0]
     headings = [f"{step / (steps - 1):.0%}" for step in range(steps)]
-    _save(out, estimator, frames, headings, {"A": a, "B": b} if sheet else {})
+    _save(out, estimator.input_format_, frames, headings, {"A": a, "B": b} if sheet else {})
+
+
+def analogy(
+    model: options.Model,
+    a: Annotated[Path, Argument(metavar="A", help="The example, before the change.")],
+    b: Annotated[Path, Argument(metavar="B", help="The example, after it.")],
+    c: Annotated[Path, Argument(metavar="C", help="The image to change.")],
+    out: Picture,
+    sheet: Sheet = False,
+) -> None:
+    """Draw C, changed as A changed into B. Needs a matcher."""
+    options.check_output(out, model, a, b, c, suffixes=(".png",))
+    matcher = options.open_as(unbraid.Matcher, model)
+    inputs = {"A": a, "B": b, "C": c} if sheet else {}
+    _save(out, matcher.output_format_, matcher.analogy(a, b, c), ["drawn"], inputs)
+
+
+def morphlets(
+    model: options.Model,
+    out: Picture,
+    count: Annotated[int, Option(help="Pairs of filters to draw.")] = 24,
+) -> None:
+    """Draw a matcher's strongest pairs of filters."""
+    from unbraid.evaluation.sheets import morphlet_sheet
+
+    options.check_output(out, model, suffixes=(".png",))
+    save_figure(morphlet_sheet(options.open_as(unbraid.Matcher, model), count), out)
+
+
+def save_figure(figure: "Figure", out: Path) -> None:
+    from unbraid.storage import atomic_write
+
+    with atomic_write(out) as file:
+        figure.savefig(file, format="png", dpi=150)
+    note(f"Saved {out}")
 
 
 def _open(model: Path, out: Path, *images: Path) -> "Disentangler":
     options.check_output(out, model, *images, suffixes=(".png",))
-    return options.open_model(model)
+    return options.open_as(unbraid.Disentangler, model)
 
 
 def _save(
     out: Path,
-    model: "Disentangler",
+    picture_format: "InputFormat",
     frames: "Array",
     headings: Sequence[str],
     inputs: dict[str, Path],
@@ -89,11 +128,9 @@ def _save(
     from unbraid.storage import atomic_write
 
     if inputs:
-        frames = np.concatenate([model.as_array(list(inputs.values())), frames])
-    pictures = list(model.input_format_.to_bytes(frames))
+        frames = np.concatenate([picture_format.array(list(inputs.values())), frames])
+        save_figure(sheet([list(picture_format.to_bytes(frames))], [*inputs, *headings]), out)
+        return
     with atomic_write(out) as file:
-        if inputs:
-            sheet([pictures], [*inputs, *headings]).savefig(file, format="png", dpi=150)
-        else:
-            Image.fromarray(np.hstack(pictures)).save(file, format="png")
+        Image.fromarray(np.hstack(list(picture_format.to_bytes(frames)))).save(file, format="png")
     note(f"Saved {out}")

@@ -10,11 +10,19 @@ from unbraid.cli import options
 from unbraid.cli.show import note, progress_bar, show_validation
 from unbraid.errors import InputError, check_choice
 
-_MODELS = ("disentangler",)
+_MODELS = ("disentangler", "matcher")
 
 
 def _model(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, rich_help_panel="Model")
+
+
+def _disentangler(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="Disentangler only")
+
+
+def _matcher(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="Matcher only")
 
 
 def _training(text: str, *flags: str) -> Any:
@@ -30,34 +38,44 @@ def fit(
     pairs: options.Pairs = None,
     factors: options.Factors = None,
     encoding: options.Encoding = None,
-    model: Annotated[str, _model("The kind of model.")] = _MODELS[0],
-    groups: Annotated[str | None, _model("Units per group: a=200,b=30.")] = None,
+    model: Annotated[str, _model("disentangler or matcher.")] = _MODELS[0],
+    groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
     preset: Annotated[str | None, _model("default or paper.")] = None,
     features: Annotated[str | None, _model("The first layer: pixels.")] = None,
-    visible: Annotated[str | None, _model("gaussian or binary units.")] = None,
+    visible: Annotated[str | None, _disentangler("gaussian or binary units.")] = None,
     n_components: Annotated[int | None, _model("Principal components to keep.")] = None,
     image_size: Annotated[str | None, _model("64, or height x width: 64x48.")] = None,
     three_way: Annotated[
-        bool | None, _model("Whether the groups interact.", "--three-way/--two-way")
+        bool | None, _disentangler("Whether the groups interact.", "--three-way/--two-way")
     ] = None,
     n_factors: Annotated[int | None, _model("Factors of the three-way weights.")] = None,
-    additive: Annotated[str | None, _model("The groups with additive weights: a,b.")] = None,
-    label_units: Annotated[str | None, _model("softmax or binary.")] = None,
-    sweeps: Annotated[int | None, _model("Sweeps of mean field.")] = None,
+    additive: Annotated[str | None, _disentangler("The groups with additive weights: a,b.")] = None,
+    label_units: Annotated[str | None, _disentangler("softmax or binary.")] = None,
+    sweeps: Annotated[int | None, _disentangler("Sweeps of mean field.")] = None,
+    factor: Annotated[str | None, _matcher("What matching images have in common.")] = None,
+    n_hidden: Annotated[int | None, _matcher("Units of the relation code.")] = None,
+    symmetric: Annotated[bool | None, _matcher("Hold each filter pair in both orders.")] = None,
+    transformation: Annotated[
+        str | None,
+        _matcher("Make pairs: affine, or rotate=45,shift.", "--transform", "--transformation"),
+    ] = None,
+    stacked_units: Annotated[int | None, _matcher("Units of a second layer.")] = None,
     objectives: Annotated[
-        str | None, _training("Terms and weights: likelihood=1,clamp:identity=1.")
+        str | None, _training("Terms and weights: likelihood=1,sparsity=2.")
     ] = None,
     augment: Annotated[str | None, _training("none, mirror, or shift=0.05,rotate=10.")] = None,
     noise: Annotated[float | None, _training("Noise on the visible units.")] = None,
-    subject_noise: Annotated[float | None, _training("Share of steps on made-up subjects.")] = None,
+    subject_noise: Annotated[
+        float | None, _disentangler("Share of steps on made-up subjects.")
+    ] = None,
     gibbs_steps: Annotated[int | None, _training("The k of CD-k.")] = None,
-    persistent: Annotated[bool | None, _training("Keep the chains between steps.")] = None,
-    temperature: Annotated[float | None, _training("Of the contrastive objective.")] = None,
-    margin: Annotated[float | None, _training("Of the manifold objective.")] = None,
+    persistent: Annotated[bool | None, _disentangler("Keep the chains between steps.")] = None,
+    temperature: Annotated[float | None, _disentangler("Of the contrastive objective.")] = None,
+    margin: Annotated[float | None, _disentangler("Of the manifold objective.")] = None,
     sparsity_target: Annotated[float | None, _training("Of the sparsity objective.")] = None,
     max_steps: Annotated[int | None, _training("Steps to train for.")] = None,
-    batch_size: Annotated[int | None, _training("Images in each step.")] = None,
+    batch_size: Annotated[int | None, _training("Images, or pairs, in each step.")] = None,
     learning_rate: Annotated[float | None, _training("AdamW's highest rate.")] = None,
     weight_decay: Annotated[float | None, _training("AdamW's decay.")] = None,
     validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
@@ -65,20 +83,16 @@ def fit(
     device: Annotated[str | None, _training("cpu, cuda or auto.")] = None,
     random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
-    """Learn a code for each factor, and show how well it works on held-out subjects."""
+    """Learn a code for each factor, or what makes a pair match, and show how well it works."""
     check_choice("model", model, _MODELS)
     options.check_output(out, data, labels, pairs)
-    estimator = unbraid.Disentangler()
-    given = {name: context.params[name] for name in estimator.get_params()}
-    estimator.set_params(
-        **{name: _parse(name, value) for name, value in given.items() if value is not None}
-    )
+    estimator = _estimator(model, context)
     dataset = unbraid.read(
         data,
         labels,
         pattern=pattern,
         pairs=pairs,
-        subject=subject,
+        subject=subject or factor,
         image_size=estimator.image_size,
         encoding=encoding,
     ).with_factors(options.names(factors))
@@ -90,6 +104,19 @@ def fit(
     note(f"Saved {out}")
 
 
+def _estimator(model: str, context: typer.Context) -> "unbraid.Disentangler | unbraid.Matcher":
+    """The model with the settings that were given. One that it lacks must not pass in silence."""
+    estimators = dict(zip(_MODELS, (unbraid.Disentangler(), unbraid.Matcher()), strict=True))
+    estimator, given = estimators.pop(model), context.params
+    own, (other,) = estimator.get_params(), estimators
+    for option in context.command.params:
+        name = str(option.name)
+        if name in estimators[other].get_params() and name not in own and given[name] is not None:
+            raise InputError(f"{option.opts[0]} is a setting of --model {other}, not of {model}.")
+    estimator.set_params(**{n: _parse(n, given[n]) for n in own if given[n] is not None})
+    return estimator
+
+
 def _parse(name: str, value: Any) -> Any:
     """The estimator's form of a setting that the command line takes as text."""
     match name:
@@ -99,6 +126,8 @@ def _parse(name: str, value: Any) -> Any:
             return options.names(value)
         case "augment":
             return value != "none" and options.assignments("--augment", value, bare=True)
+        case "transformation":
+            return value != "none" and options.assignments("--transform", value, bare=True)
         case "objectives":
             return _objectives(value)
         case "image_size":

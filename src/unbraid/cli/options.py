@@ -1,7 +1,7 @@
 """Arguments that several commands share, and the parsing of their values."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
@@ -9,7 +9,15 @@ import unbraid
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler
+    from unbraid import Disentangler, Matcher
+
+_Kind = TypeVar("_Kind")
+_USES = {
+    "Disentangler": "a Disentangler, which draws with swap, traverse and interpolate",
+    "Matcher": "a Matcher, which has no code for a single image and draws with analogy",
+    "RBM": "an RBM, which is used from Python only",
+    "Gallery": "a Gallery, which is used with search",
+}
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `unbraid fit` wrote.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or an .npz file.")]
@@ -24,26 +32,42 @@ Pairs = Annotated[
 ]
 Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8/16 or cp1252.")]
-Factor = Annotated[str | None, Option(help="The factor. By default, the model's subject.")]
+Factor = Annotated[str | None, Option(help="The factor. By default, the model's own.")]
+Threshold = Annotated[float | None, Option(help="In place of the calibrated one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def open_model(path: Path) -> "Disentangler":
+def open_model(path: Path) -> "Disentangler | Matcher":
     model = unbraid.load(path)
-    if not isinstance(model, unbraid.Disentangler):
-        raise InputError(f"{path} holds an {type(model).__name__}, which is used from Python only.")
+    if not isinstance(model, unbraid.Disentangler | unbraid.Matcher):
+        raise _wrong_kind(path, model, "a Disentangler or a Matcher")
     return model
 
 
-def check_output(out: Path, *inputs: Path | None, suffixes: tuple[str, ...] = ()) -> None:
+def open_as(kind: type[_Kind], path: Path) -> _Kind:
+    stored = unbraid.load(path)
+    if not isinstance(stored, kind):
+        raise _wrong_kind(path, stored, f"a {kind.__name__}")
+    return stored
+
+
+def _wrong_kind(path: Path, stored: object, wanted: str) -> InputError:
+    return InputError(
+        f"This command needs {wanted}, and {path} holds {_USES[type(stored).__name__]}."
+    )
+
+
+def check_output(
+    out: Path, *inputs: Path | None, suffixes: tuple[str, ...] = (), flag: str = "--out"
+) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
     from unbraid.storage import check_writable
 
     if suffixes and out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}; got {out}.")
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}; got {out}.")
     check_writable(out)
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out is {out}, which is also an input. Choose another name.")
+        raise InputError(f"{flag} is {out}, which is also an input. Choose another name.")
 
 
 def names(text: str | None) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import unbraid
+
 if TYPE_CHECKING:
-    from unbraid import Disentangler, Evaluation
+    from unbraid import Disentangler, Evaluation, Matcher
     from unbraid.metrics import Cell, Separation
     from unbraid.training import Progress
 
@@ -33,6 +35,10 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*map(Text, row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def show_records(records: Sequence[Mapping[str, object]]) -> None:
+    show_table(list(records[0]), [[_cell(value) for value in row.values()] for row in records])
 
 
 @contextmanager
@@ -58,7 +64,7 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
             bar.stop()
 
 
-def show_validation(model: "Disentangler") -> None:
+def show_validation(model: "Disentangler | Matcher") -> None:
     """How well the model did on what it held out."""
     result = model.validation_
     if result is None:
@@ -67,14 +73,20 @@ def show_validation(model: "Disentangler") -> None:
     whose = f"{result.n_subjects} held-out values of {model.subject_}"
     if not result.n_subjects:
         whose = f"the training subjects ({model.subject_} has too few values to hold any out)"
-    print(f"How well each code tells each factor, on {result.n_images} unseen images of {whose}:")
-    _show_separation(result)
+    images = f"{result.n_images} unseen images of {whose}"
+    if isinstance(model, unbraid.Matcher):
+        auroc = result.cells[model.factor_][model.factor_].auroc
+        images = images if model.classes_ else f"{result.n_images} unseen images"
+        print(f"AUROC {auroc:.3f} for {model.factor_} (chance is 0.5), on {images}.")
+    else:
+        print(f"How well each code tells each factor, on {images}:")
+        _show_separation(result, "code")
 
 
-def show_evaluation(result: "Evaluation") -> None:
-    table = result.separation
+def show_evaluation(result: "Evaluation", model: "Disentangler | Matcher") -> None:
+    table, measure = result.separation, "score" if isinstance(model, unbraid.Matcher) else "code"
     subjects = f" of {table.n_subjects} values of {result.subject}" if table.n_subjects else ""
-    print(f"Each factor by its own code, on {table.n_images} images{subjects}:")
+    print(f"Each factor by its own {measure}, on {table.n_images} images{subjects}:")
     headings = ["", "AUROC", "pixels' AUROC", "equal error", "recall at 1", "predicted"]
     rows = [
         [
@@ -90,12 +102,14 @@ def show_evaluation(result: "Evaluation") -> None:
         for name, factor in result.factors.items()
     ]
     show_table([*headings, "true accepts", "false accepts"], rows)
-    print("How well each code tells each factor:")
-    _show_separation(table)
+    print(f"How well each {measure} tells each factor:")
+    _show_separation(table, measure)
 
 
-def _show_separation(result: "Separation") -> None:
-    rows = [[f"{group} code", *map(_reading, row.values())] for group, row in result.cells.items()]
+def _show_separation(result: "Separation", measure: str) -> None:
+    rows = [
+        [f"{group} {measure}", *map(_reading, row.values())] for group, row in result.cells.items()
+    ]
     columns = next(iter(result.cells.values()))
     chance = [f"{c.chance:.0%}" if c.chance is not None else "0.5" for c in columns.values()]
     headings = [
@@ -103,6 +117,12 @@ def _show_separation(result: "Separation") -> None:
         for name, cell in columns.items()
     ]
     show_table(["", *headings], [*rows, ["chance", *chance]])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.3f}" if isinstance(value, float) else str(value or "-")
 
 
 def _reading(cell: "Cell") -> str:

@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 import unbraid
 from unbraid.cli import options
-from unbraid.cli.show import note, show_evaluation, show_json, show_table
+from unbraid.cli.show import note, show_evaluation, show_json, show_records
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler
+    from unbraid import Disentangler, Matcher
     from unbraid.estimators.network import Codes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -29,7 +29,7 @@ def encode(
     from unbraid.storage import atomic_write
 
     options.check_output(out, model, data, suffixes=(".npz", ".csv"))
-    estimator = options.open_model(model)
+    estimator = options.open_as(unbraid.Disentangler, model)
     dataset = unbraid.read(data, pattern=pattern)
     codes = estimator.encode(dataset)
     with atomic_write(out) as file:
@@ -49,7 +49,7 @@ def verify(
         Path | None, Option(help="The folder that the pairs' names start from. By default, theirs.")
     ] = None,
     factor: options.Factor = None,
-    threshold: Annotated[float | None, Option(help="In place of the calibrated one.")] = None,
+    threshold: options.Threshold = None,
     encoding: options.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
@@ -72,7 +72,7 @@ def verify(
     if as_json:
         show_json(rows if pairs else rows[0])
     else:
-        show_table(list(rows[0]), [[_cell(value) for value in row.values()] for row in rows])
+        show_records(rows)
 
 
 def evaluate(
@@ -99,11 +99,11 @@ def evaluate(
     if as_json:
         show_json(result.to_dict())
     else:
-        show_evaluation(result)
+        show_evaluation(result, estimator)
 
 
 def _verdicts(
-    model: "Disentangler",
+    model: "Disentangler | Matcher",
     pairs: list[tuple[str, str]],
     folder: Path,
     factor: str | None,
@@ -126,12 +126,6 @@ def _verdicts(
         }
         for i, (a, b) in enumerate(pairs)
     ]
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:.3f}" if isinstance(value, float) else str(value or "-")
 
 
 def _as_npz(names: list[str], codes: "Codes") -> bytes:

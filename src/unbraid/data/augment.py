@@ -24,11 +24,11 @@ class Augmentation:
     mirror: bool = False
 
     def __post_init__(self) -> None:
-        check_number("augment's shift, a fraction of the side,", self.shift, below=1)
-        check_number("augment's rotate", self.rotate)
-        check_number("augment's zoom, a fraction of the size,", self.zoom, below=1)
+        check_number("shift, a fraction of the side,", self.shift, below=1)
+        check_number("rotate", self.rotate)
+        check_number("zoom, a fraction of the size,", self.zoom, below=1)
         if self.mirror not in (True, False):
-            raise InputError(f"augment's mirror must be True or False; got {self.mirror!r}.")
+            raise InputError(f"mirror must be True or False; got {self.mirror!r}.")
 
     @property
     def warps(self) -> bool:

@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -62,9 +62,34 @@ class InputFormat:
         black, white = _black_and_white(array.dtype, low.min(), high.max())
         return cls(shape, low.tolist(), high.tolist(), black, white, size is not None), array
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "shape": tuple(stored["shape"])})
+
+    def joined(self, other: Self) -> Self:
+        """A format whose range covers that of ``other`` too, which has the same shape."""
+        ratio = other._peak / self._peak if self._peak else 1.0
+        if self.is_image and not _PLAUSIBLE_PEAKS[0] < ratio < 1 / _PLAUSIBLE_PEAKS[0]:
+            raise InputError(
+                f"The two sets of images reach {self._peak:g} and {other._peak:g}. "
+                "Bring them to the same scale."
+            )
+        return replace(
+            self,
+            low=np.minimum(self.low, other.low).tolist(),
+            high=np.maximum(self.high, other.high).tolist(),
+            black=min(self.black, other.black),
+            white=max(self.white, other.white),
+        )
+
     @property
     def is_image(self) -> bool:
         return len(self.shape) > 1
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether inputs are grey or colour images, as a file can hold and a page can show."""
+        return self.is_image and self.tensor_shape[0] in (1, 3)
 
     @property
     def tensor_shape(self) -> tuple[int, ...]:
@@ -77,7 +102,7 @@ class InputFormat:
             return self._from_bytes(X.images)
         pictures = X.files if isinstance(X, Dataset) else _pictures(X)
         if pictures is not None:
-            if self.tensor_shape[0] not in (1, 3) or not self.is_image:
+            if not self.is_picture:
                 raise InputError(f"This model takes arrays of shape {self.shape}, not image files.")
             size, colour = (self.shape[0], self.shape[1]), self.tensor_shape[0] == 3
             return self._from_bytes(load_pictures(pictures, size, colour).reshape(-1, *self.shape))
@@ -117,6 +142,10 @@ class InputFormat:
         span = np.subtract(self.high, self.low)
         return np.where(span > 0, span, 1.0)
 
+    @property
+    def _peak(self) -> float:
+        return max(-min(self.low), max(self.high))
+
     def _from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
         if (self.black, self.white) == (0, 255):
             return images
@@ -137,7 +166,7 @@ class InputFormat:
 
     def _check_scale(self, array: NDArray[Any]) -> None:
         low, high = float(array.min()), float(array.max())
-        peak, usual = max(-low, high), max(-min(self.low), max(self.high))
+        peak, usual = max(-low, high), self._peak
         if peak and not _PLAUSIBLE_PEAKS[0] * usual <= peak <= _PLAUSIBLE_PEAKS[1] * usual:
             warnings.warn(
                 f"X runs from {low:g} to {high:g}, but the training data ran from "

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,13 +19,44 @@ from unbraid.estimators.network import Array, Codes, Network
 from unbraid.estimators.recipes import Recipe
 from unbraid.storage import Archive, write_archive
 
-_NETWORK = "network."
+NETWORK = "network."
 
 
-class MachineEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A Boltzmann machine behind ``fit`` and ``transform``."""
+class StoredEstimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator that has a seed, takes images and can be saved."""
 
+    _kind: ClassVar[str]  # its name in a stored file
     random_state: int | np.random.RandomState | None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
+        write_archive(path, self._to_archive())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _seed(self) -> int:
+        try:
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        except ValueError as error:
+            raise InputError(f"Cannot use random_state={self.random_state!r}: {error}") from error
+
+    def _to_archive(self) -> Archive:
+        check_is_fitted(self)
+        tensors = {NETWORK + name: tensor for name, tensor in self.network_.state_dict().items()}
+        settings = {
+            "parameters": as_json(self.get_params(deep=False)),
+            "network": as_json(self.network_.config()),
+            "recipe": self.settings_,
+            "history": self.history_,
+        }
+        return Archive(self._kind, settings, tensors)
+
+
+class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
+    """A Boltzmann machine behind ``fit`` and ``transform``."""
 
     def transform(self, X: Inputs) -> Array:
         """The codes of all groups side by side, (N, units)."""
@@ -47,13 +78,8 @@ class MachineEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """``X`` as the model reads it: checked, and with files at the training size and range."""
         return self._network.format.array(X, owner=type(self).__name__)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
-        write_archive(path, self._to_archive())
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -72,12 +98,6 @@ class MachineEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.settings_ = as_json(recipe)
         self.history_ = history
 
-    def _seed(self) -> int:
-        try:
-            return int(check_random_state(self.random_state).randint(2**31 - 1))
-        except ValueError as error:
-            raise InputError(f"Cannot use random_state={self.random_state!r}: {error}") from error
-
     def _encode(self, X: Inputs) -> Codes:
         return self._network.encode(self.as_array(X))
 
@@ -88,26 +108,16 @@ class MachineEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         checked = [_checked_code(f"The {name!r} codes", codes[name], sizes[name]) for name in sizes]
         return self._network.decode(dict(zip(sizes, align_rows(*checked), strict=True)))
 
-    def _to_archive(self) -> Archive:
-        tensors = {_NETWORK + name: tensor for name, tensor in self._network.state_dict().items()}
-        settings = {
-            "parameters": as_json(self.get_params(deep=False)),
-            "network": as_json(self.network_.config()),
-            "recipe": self.settings_,
-            "history": self.history_,
-        }
-        return Archive(self._kind, settings, tensors)
-
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
         network = Network.from_config(archive.settings["network"])
-        network.load_state_dict(tensors_under(_NETWORK, archive))
+        network.load_state_dict(tensors_under(NETWORK, archive))
         model = cls(**archive.settings["parameters"])
         model._adopt(network.eval(), archive.settings["recipe"], archive.settings["history"])
         return model
 
 
-def align_rows(*codes: Array) -> list[Array]:
+def align_rows(*codes: NDArray[Any]) -> list[NDArray[Any]]:
     """Arrays of equal length, repeating any that has a single row."""
     lengths = [len(code) for code in codes]
     if len(set(lengths) - {1}) > 1:
@@ -115,7 +125,7 @@ def align_rows(*codes: Array) -> list[Array]:
             f"The inputs have {' and '.join(map(str, lengths))} rows. They are taken row by row, "
             "so give as many of each, or a single one."
         )
-    return [np.broadcast_to(code, (max(lengths), code.shape[1])) for code in codes]
+    return [np.broadcast_to(code, (max(lengths), *code.shape[1:])) for code in codes]
 
 
 def tensors_under(prefix: str, archive: Archive) -> dict[str, Tensor]:
@@ -125,6 +135,17 @@ def tensors_under(prefix: str, archive: Archive) -> dict[str, Tensor]:
         for name, tensor in archive.tensors.items()
         if name.startswith(prefix)
     }
+
+
+def nest(archive: Archive, name: str, inner: Archive) -> None:
+    """Store one archive inside another."""
+    archive.settings[name] = {"kind": inner.kind, "settings": inner.settings}
+    archive.tensors.update({f"{name}.{key}": tensor for key, tensor in inner.tensors.items()})
+
+
+def nested(archive: Archive, name: str) -> Archive:
+    """What `nest` stored."""
+    return Archive(**archive.settings[name], tensors=tensors_under(f"{name}.", archive))
 
 
 def as_json(value: Any) -> Any:

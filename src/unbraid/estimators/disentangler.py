@@ -1,42 +1,31 @@
 """`Disentangler`: a separate code for each thing that varies."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from unbraid.data import InputFormat, Inputs, Split, hold_out
 from unbraid.data.factors import Label
 from unbraid.data.pictures import ImageSize
-from unbraid.errors import InputError, InputWarning, check_choice, check_count, check_number
+from unbraid.errors import InputError, check_choice, check_count, check_number
 from unbraid.estimators.base import MachineEstimator, align_rows, as_json, tensors_under
 from unbraid.estimators.fitting import fit_network
 from unbraid.estimators.network import Array, Codes
 from unbraid.estimators.readout import Readout, read_out, restore_readout
-from unbraid.estimators.recipes import AugmentArgument, Weights, make_recipe
+from unbraid.estimators.recipes import Weights, make_recipe
+from unbraid.estimators.settings import AugmentArgument
 from unbraid.estimators.supervision import supervise
+from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.metrics import nearest, unit_rows
 from unbraid.storage import Archive
 from unbraid.training import Progress, resolve_device
 
 _PROTOTYPES = "prototypes."
-
-
-@dataclass(frozen=True, eq=False)
-class Verification:
-    """Verdicts on pairs, with their evidence. The arrays have one entry for each pair."""
-
-    match: NDArray[np.bool_]  # score > threshold
-    score: Array
-    probability: NDArray[np.float64]  # of a match, from even odds; NaN if not calibrated
-    threshold: float
-    factor: str
 
 
 class Disentangler(MachineEstimator):
@@ -244,24 +233,8 @@ class Disentangler(MachineEstimator):
         """Whether each pair matches in the factor. ``threshold`` overrides the calibrated one."""
         name = self._factor(factor)
         calibration = self.calibration_.get(name)
-        if threshold is None:
-            if calibration is None:
-                raise InputError(
-                    f"{name!r} had no labels or pairs to calibrate on. Give a threshold."
-                )
-            if not calibration.held_out:
-                warnings.warn(
-                    f"The threshold for {name!r} comes from training images, so new images will "
-                    "match less reliably. Fit with more data held out.",
-                    InputWarning,
-                    stacklevel=2,
-                )
-            threshold = calibration.threshold
-        if not np.isfinite(threshold):
-            raise InputError(f"threshold must be a finite number; got {threshold!r}.")
-        score = self.similarity(A, B, name)
-        probability = calibration.probability(score) if calibration else np.full(len(score), np.nan)
-        return Verification(score > threshold, score, probability, float(threshold), name)
+        threshold = choose_threshold(name, calibration, threshold)
+        return verdicts(name, calibration, threshold, self.similarity(A, B, name))
 
     def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
         """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unbraid.data import InputFormat
+from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import DivergenceError, InputError
 from unbraid.estimators.batches import Batches
@@ -42,7 +42,7 @@ def fit_network(
     )
     prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
     setup = torch.Generator().manual_seed(recipe.seed)
-    sample = _sample(prepared, rows, recipe, setup)
+    sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, setup)
     layer.fit(sample, recipe.seed)
     visible = layer.encode(sample)
 
@@ -66,15 +66,17 @@ def fit_network(
     return network, history
 
 
-def _sample(prepared: Tensor, rows: Rows, recipe: Recipe, generator: torch.Generator) -> Tensor:
+def sample_inputs(
+    prepared: Tensor, rows: Rows, augmentation: Augmentation, seed: int, generator: torch.Generator
+) -> Tensor:
     """Training rows as the first layer will meet them: augmented."""
-    chosen = np.random.default_rng(recipe.seed).permutation(rows)[:_SAMPLE_SIZE]
+    chosen = np.random.default_rng(seed).permutation(rows)[:_SAMPLE_SIZE]
     sample = prepared[torch.from_numpy(chosen)]
     if (sample == sample[0]).all():
         raise InputError("Every row of X is the same, so there is nothing to learn.")
-    sample, _ = recipe.augmentation.flip(sample, generator)
-    if recipe.augmentation.warps and len(sample) < _SAMPLE_SIZE:
-        sample = torch.cat([sample, recipe.augmentation.warp(sample, generator)])
+    sample, _ = augmentation.flip(sample, generator)
+    if augmentation.warps and len(sample) < _SAMPLE_SIZE:
+        sample = torch.cat([sample, augmentation.warp(sample, generator)])
     return sample
 
 

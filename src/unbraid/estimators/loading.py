@@ -1,17 +1,24 @@
-"""`load`: any stored estimator, by its kind."""
+"""`load`: anything stored, by its kind."""
 
 import os
+from typing import TypeAlias
 
 from unbraid.errors import InputError
 from unbraid.estimators.disentangler import Disentangler
+from unbraid.estimators.matching import Matcher
 from unbraid.estimators.rbm import RBM
+from unbraid.estimators.search import Gallery
 from unbraid.storage import read_archive
 
-_KINDS: dict[str, type[Disentangler | RBM]] = {kind._kind: kind for kind in (Disentangler, RBM)}
+Stored: TypeAlias = Disentangler | Matcher | RBM | Gallery
+
+_KINDS: dict[str, type[Stored]] = {
+    kind._kind: kind for kind in (Disentangler, Matcher, RBM, Gallery)
+}
 
 
-def load(path: str | os.PathLike[str]) -> Disentangler | RBM:
-    """Open a model that ``save`` stored."""
+def load(path: str | os.PathLike[str]) -> Stored:
+    """Open a model or a gallery that ``save`` stored."""
     archive = read_archive(path)
     if archive.kind not in _KINDS:
         raise InputError(f"{path} holds a {archive.kind!r}, which needs a newer unbraid.")

@@ -89,7 +89,7 @@ class Network(nn.Module):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """A network of the stored shape, ready for ``load_state_dict``."""
-        input_format = InputFormat(**config["format"] | {"shape": tuple(config["format"]["shape"])})
+        input_format = InputFormat.from_dict(config["format"])
         layer = build_layer(config["layer_kind"], config["layer"])
         machine = DisentanglingMachine(
             layer.n_visible,

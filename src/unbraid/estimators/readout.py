@@ -48,7 +48,7 @@ def read_out(codes: Codes, supervision: Supervision, split: Split, rate: float) 
         {name: _class_means(codes[name], factor) for name, factor in labelled.items()},
         calibration,
         validation,
-        _classes_present(held_out[subject]) if split.by_subject else [],
+        classes_present(held_out[subject]) if split.by_subject else [],
     )
 
 
@@ -71,5 +71,5 @@ def _class_means(codes: Array, factor: Factor) -> Array:
     return (sums / np.bincount(labels[known])[:, None]).astype(np.float32)
 
 
-def _classes_present(factor: Factor) -> list[Label]:
+def classes_present(factor: Factor) -> list[Label]:
     return [factor.classes[label] for label in np.unique(factor.labels) if label != UNKNOWN]

@@ -1,7 +1,7 @@
-"""Presets, and the checked settings of one run."""
+"""The `Disentangler`'s presets, and the checked settings of one run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +11,13 @@ from numpy.typing import NDArray
 from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share, listing
+from unbraid.estimators.settings import (
+    FEATURES,
+    make_augmentation,
+    make_schedule,
+    noise_tolerance,
+    working_side,
+)
 from unbraid.estimators.supervision import Supervision
 from unbraid.machines import Group
 from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
@@ -19,9 +26,7 @@ from unbraid.objectives import GROUP_TERMS, TERMS, ObjectiveSettings
 from unbraid.training import Schedule
 
 Weights: TypeAlias = Mapping[str, float | Mapping[str, float]]
-AugmentArgument: TypeAlias = bool | str | Sequence[str] | Mapping[str, float] | None
 
-FEATURES = ("auto", "pixels")
 _DEFAULT: dict[str, Any] = {
     "objectives": {"likelihood": 0.5, "contrastive": 1.0, "swap": 4.0},
     "centred": True,
@@ -48,8 +53,6 @@ PRESETS = {
         "learning_rate": 1e-3,
     },
 }
-_USUAL_AUGMENTATION = {"shift": 0.03, "rotate": 4.0, "zoom": 0.06, "mirror": False}
-_WORKING_SIDE = 48
 
 
 @dataclass(frozen=True)
@@ -89,26 +92,22 @@ def make_recipe(
     chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(len(rows)), **given}
     is_gaussian = chosen["visible"] == "gaussian"
     if "noise" not in given:
-        chosen["noise"] *= _noise_tolerance(input_format) if is_gaussian else 0.0
+        chosen["noise"] *= noise_tolerance(input_format) if is_gaussian else 0.0
     if not (is_gaussian and supervision.factors):
         if given.get("subject_noise"):
             raise InputError("subject_noise needs Gaussian visible units and a supervised subject.")
         chosen["subject_noise"] = 0.0
     elif "subject_noise" not in chosen:
         chosen["subject_noise"] = _usual_subject_noise(array, rows, supervision)
-    if not input_format.is_image and "augment" not in given:
-        chosen["augment"] = False
 
     objective = _objective(chosen, supervision, is_preset="objectives" not in given)
-    augmentation = _augmentation(chosen["augment"])
-    if augmentation != Augmentation() and not input_format.is_image:
-        raise InputError("augment moves pixels about, but X holds vectors. Leave it out.")
+    augmentation = make_augmentation(chosen["augment"], "augment" in given, input_format.is_image)
     return Recipe(
         groups=_groups(chosen, supervision, objective),
         n_factors=check_count("n_factors", chosen["n_factors"]) if chosen["three_way"] else 0,
         visible=chosen["visible"],
         n_components=check_count("n_components", chosen["n_components"]),
-        max_side=max(input_format.shape[:2]) if input_format.resizes else _WORKING_SIDE,
+        max_side=working_side(input_format),
         centred=chosen["centred"],
         sweeps=check_count("sweeps", chosen["sweeps"]),
         objective=objective,
@@ -116,22 +115,13 @@ def make_recipe(
         noise=check_number("noise", chosen["noise"]),
         subject_noise=check_share("subject_noise", chosen["subject_noise"]),
         batch_size=check_count("batch_size", chosen["batch_size"], minimum=4),
-        schedule=Schedule(
-            check_count("max_steps", chosen["max_steps"]),
-            check_number("learning_rate", chosen["learning_rate"], allow_zero=False),
-            check_number("weight_decay", chosen["weight_decay"]),
-        ),
+        schedule=make_schedule(chosen),
         seed=seed,
     )
 
 
 def _usual_steps(n_rows: int) -> int:
     return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
-
-
-def _noise_tolerance(input_format: InputFormat) -> float:
-    """Noise averages out over many visible units, but drowns a short vector."""
-    return 1.0 if input_format.is_image else min(1.0, math.sqrt(input_format.shape[0] / 200))
 
 
 def _usual_subject_noise(array: NDArray[Any], rows: Rows, supervision: Supervision) -> float:
@@ -228,22 +218,3 @@ def _groups(
         )
         for name, size in supervision.sizes.items()
     ]
-
-
-def _augmentation(augment: AugmentArgument) -> Augmentation:
-    """The usual amounts, with any that ``augment`` names switched on or changed."""
-    if not augment:
-        return Augmentation()
-    if augment is True:
-        augment = {}
-    elif isinstance(augment, str):
-        augment = {augment: True}
-    elif isinstance(augment, list | tuple):
-        augment = dict.fromkeys(augment, True)
-    if not isinstance(augment, Mapping):
-        raise InputError(f"augment must be True, False, names or a dict; got {augment!r}.")
-    amounts: dict[str, Any] = dict(_USUAL_AUGMENTATION)
-    for name, amount in augment.items():
-        check_choice("augmentation", name, amounts)
-        amounts[name] = (amounts[name] or True) if amount is True else amount
-    return Augmentation(**amounts)

@@ -7,10 +7,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from unbraid.data import Dataset
-from unbraid.estimators import Disentangler
+from unbraid.errors import InputError, check_count
+from unbraid.estimators import Disentangler, Gallery, Hits, Matcher
 
 Pixels = NDArray[np.uint8]
 _CELL_INCHES = 1.0
+_MORPHLETS_ACROSS = 12
+_CAPTION_LENGTH = 16
 
 
 def sheet(
@@ -56,3 +59,45 @@ def swap_sheet(
         if index and (index < len(grid[0]) or index % len(grid[0]) == 0):
             cell.set_frame_on(True)  # Frames mark the real pictures.
     return figure
+
+
+def morphlet_sheet(model: Matcher, count: int = 24, title: str = "") -> Figure:
+    """The strongest pairs of filters: each one for the first image above its partner."""
+    if not (model.input_format_.is_picture and model.output_format_.is_picture):
+        raise InputError("This Matcher's inputs are not pictures, so its filters cannot be drawn.")
+    count = check_count("count", count)
+    sides = [list((127.5 * (side[:count] + 1)).astype(np.uint8)) for side in model.morphlets()]
+    width = min(_MORPHLETS_ACROSS, len(sides[0]))
+    grid = [
+        [*side[start : start + width], *[None] * width][:width]
+        for start in range(0, len(sides[0]), width)
+        for side in sides
+    ]
+    return sheet(grid, rows=["first", "second"] * (len(grid) // 2), title=title)
+
+
+def hit_sheet(
+    gallery: Gallery, queries: Sequence[Pixels], names: Sequence[str], hits: Hits
+) -> Figure:
+    """A row for each query: itself, then its hits. A frame marks those that pass the threshold."""
+    found = [hits[row] for row in range(len(queries))]
+    grid = [
+        [query, *gallery.thumbnails(hit.name for hit in row)]
+        for query, row in zip(queries, found, strict=True)
+    ]
+    figure = sheet(grid, ["query", *range(1, len(grid[0]))], title="Framed images are matches")
+    figure.set_size_inches(figure.get_size_inches() * (1.1, 1.35) + (0.5, 0.2))
+    cells = iter(figure.axes)
+    for name, row in zip(names, found, strict=True):
+        captions = [(_shortened(hit.name) + f"\n{hit.score:.2f}", hit.match) for hit in row]
+        for (caption, match), cell in zip(
+            [(_shortened(name), None), *captions], cells, strict=False
+        ):
+            cell.set_xlabel(caption, fontsize=7, parse_math=False)
+            cell.set_frame_on(bool(match))
+            cell.spines[:].set(color="tab:green", linewidth=3)
+    return figure
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _CAPTION_LENGTH else f"…{name[1 - _CAPTION_LENGTH :]}"

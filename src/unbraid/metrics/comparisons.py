@@ -1,6 +1,7 @@
 """The pairs of rows on which a factor is measured."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,10 @@ from unbraid.data.factors import UNKNOWN, Factor, Mask, Rows
 MAX_ROWS = 1500  # about a million pairs
 _MIN_SETS = 100
 _BLOCK = 8192
+_TABLE_ROWS = 32
+
+# From two lists of row numbers to the score of each of the first against each of the second.
+Table: TypeAlias = Callable[[Rows, Rows], NDArray[np.float32]]
 
 
 class Comparisons(NamedTuple):
@@ -24,6 +29,17 @@ class Comparisons(NamedTuple):
     def usable(self) -> bool:
         """Whether there are both matches and non-matches."""
         return bool(self.match.any() and not self.match.all())
+
+    def scores(self, table: Table) -> NDArray[np.float32]:
+        """Each pair's score, taken from small tables that cover just these pairs."""
+        scores = np.empty(len(self.first), dtype=np.float32)
+        order = np.argsort(self.first, kind="stable")
+        starts = np.unique(self.first[order], return_index=True)[1]
+        for group in np.split(order, starts[_TABLE_ROWS::_TABLE_ROWS]):
+            rows, at_row = np.unique(self.first[group], return_inverse=True)
+            columns, at_column = np.unique(self.second[group], return_inverse=True)
+            scores[group] = table(rows, columns)[at_row, at_column]
+        return scores
 
     def cosines(self, codes: NDArray[Any], *, centred: bool = False) -> NDArray[np.float32]:
         """The cosine of each pair's codes, measured from their mean if ``centred``."""

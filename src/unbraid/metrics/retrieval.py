@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.data.factors import Factor, Rows
-from unbraid.metrics.comparisons import sample_rows, unit_rows
+from unbraid.metrics.comparisons import Table, sample_rows, unit_rows
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,14 @@ def nearest(codes: NDArray[Any], candidates: NDArray[Any]) -> Rows:
 
 def retrieval(codes: NDArray[Any], factor: Factor) -> Retrieval:
     """Rank, for each row, the rows that are known to match or to differ from it, by cosine."""
+    return ranked_retrieval(lambda a, b: unit_rows(codes[a]) @ unit_rows(codes[b]).T, factor)
+
+
+def ranked_retrieval(table: Table, factor: Factor) -> Retrieval:
+    """`retrieval` by any score."""
     rows = sample_rows(factor)
     match, differ = factor.relate(rows[:, None], rows[None])
-    unit = unit_rows(codes[rows])
-    order = np.argsort(np.where(match | differ, -unit @ unit.T, np.inf), axis=1, kind="stable")
+    order = np.argsort(np.where(match | differ, -table(rows, rows), np.inf), axis=1, kind="stable")
     hits = np.take_along_axis(match, order, axis=1)[match.any(1)]
     n_matches, place = hits.sum(1), np.arange(1, len(rows) + 1)
     precision = hits.cumsum(1) / place * (hits & (place <= n_matches[:, None]))

@@ -5,20 +5,34 @@ from unbraid.objectives.combined import GROUP_TERMS, TERMS, Objective, Objective
 from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
 from unbraid.objectives.labels import label_loss
 from unbraid.objectives.likelihood import Likelihood
+from unbraid.objectives.pairs import (
+    PAIR_TERMS,
+    PairBatch,
+    PairObjective,
+    PairSettings,
+    pair_loss,
+    three_way_divergence,
+)
 from unbraid.objectives.sparsity import sparsity_loss
 from unbraid.objectives.swap import swap_loss
 
 __all__ = [
     "GROUP_TERMS",
+    "PAIR_TERMS",
     "TERMS",
     "Batch",
     "Likelihood",
     "Objective",
     "ObjectiveSettings",
+    "PairBatch",
+    "PairObjective",
+    "PairSettings",
     "Relation",
     "contrastive_loss",
     "label_loss",
     "manifold_loss",
+    "pair_loss",
     "sparsity_loss",
     "swap_loss",
+    "three_way_divergence",
 ]

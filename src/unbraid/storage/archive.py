@@ -39,7 +39,7 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
 def read_archive(path: str | os.PathLike[str]) -> Archive:
     """Read what `write_archive` stored. Nothing in the file is ever executed."""
     if not Path(path).is_file():
-        raise InputError(f"There is no model file at {path}.")
+        raise InputError(f"There is no model file or gallery at {path}.")
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}

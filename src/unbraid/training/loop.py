@@ -43,11 +43,12 @@ def train(
     losses_at: Callable[[int], Mapping[str, Tensor]],
     schedule: Schedule,
     callback: Callable[[Progress], None] | None = None,
+    constrain: Callable[[], None] | None = None,
 ) -> list[dict[str, float]]:
     """Lower the sum of ``losses_at(step)`` by changing the module's parameters.
 
-    Returns each loss averaged over about a hundred stretches of the run. Raises
-    `DivergenceError` as soon as one is not finite.
+    ``constrain`` is called after each update. Returns each loss averaged over about a hundred
+    stretches of the run. Raises `DivergenceError` as soon as one is not finite.
     """
     parameters = [parameter for parameter in module.parameters() if parameter.numel()]
     optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
@@ -68,6 +69,8 @@ def train(
             )
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
         optimizer.step()
+        if constrain is not None:
+            constrain()
 
         recent.append(values)
         if len(recent) == stretch or step + 1 == schedule.steps:

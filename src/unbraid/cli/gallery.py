@@ -1,0 +1,140 @@
+"""``unbraid index``, ``search`` and ``remove``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.draw import save_figure
+from unbraid.cli.show import note, show_json, show_records
+from unbraid.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from unbraid import Gallery, Hits
+
+Stored = Annotated[Path, Argument(metavar="GALLERY", help="A file that `unbraid index` wrote.")]
+_MAX_SHEET_PICTURES = 240
+
+
+def index(
+    model: options.Model,
+    data: options.Data,
+    out: Annotated[Path, Option(help="The gallery to make, or to bring up to date.")],
+    factor: options.Factor = None,
+    pattern: Annotated[str | None, Option(help="Index only the files that fit.")] = None,
+    thumbnails: Annotated[
+        bool, Option(help="Whether a new gallery keeps small pictures for contact sheets.")
+    ] = True,
+) -> None:
+    """Make a gallery to search, or add to one. Images that have gone from DATA are removed."""
+    options.check_output(out, model, data)
+    estimator = options.open_model(model)
+    if out.exists():
+        gallery = _open(out, model)
+        if factor not in (None, gallery.factor):
+            raise InputError(
+                f"{out} is searched by {gallery.factor!r}, not {factor!r}. Choose another --out."
+            )
+    else:
+        gallery = unbraid.Gallery(estimator, factor, thumbnails=thumbnails)
+    changes = gallery.update(data, pattern)
+    gallery.save(out)
+    counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
+    note(f"Saved {out}, with {len(gallery)} images: {counts}")
+
+
+def search(
+    gallery: Stored,
+    queries: Annotated[
+        list[Path], Argument(metavar="QUERY...", help="Images, folders or .npz files.")
+    ],
+    k: Annotated[int, Option("-k", help="Hits for each query.")] = 5,
+    threshold: options.Threshold = None,
+    exhaustive: Annotated[
+        bool, Option("--exhaustive", help="Score every image, not a shortlist.")
+    ] = False,
+    sheet: Annotated[Path | None, Option(help="Also write a contact sheet, as a PNG.")] = None,
+    model: Annotated[
+        Path | None, Option(help="Refuse the gallery unless this model built it.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the images of a gallery that are most like each query."""
+    if sheet is not None:
+        options.check_output(sheet, gallery, *queries, suffixes=(".png",), flag="--sheet")
+    stored = _open(gallery, model)
+    names, array = _read_queries(stored, queries)
+    hits = stored.search(array, k, threshold=threshold, exhaustive=exhaustive)
+    if outdated := stored.outdated(hits.names.ravel()):
+        note(f"Warning: changed or deleted since they were indexed: {listing(outdated)}.")
+    if sheet is not None:
+        _write_sheet(stored, names, array, hits, sheet)
+    results = zip(names, ([hit._asdict() for hit in row] for row in hits), strict=True)
+    if as_json:
+        shared = {"factor": hits.factor, "threshold": hits.threshold}
+        show_json([{"query": name, **shared, "hits": row} for name, row in results])
+    else:
+        show_records(
+            [
+                {"query": name, "rank": rank, **hit, "threshold": hits.threshold}
+                for name, row in results
+                for rank, hit in enumerate(row, start=1)
+            ]
+        )
+
+
+def remove(
+    gallery: Stored,
+    names: Annotated[
+        list[str], Argument(metavar="NAME...", help="As `unbraid search` shows them.")
+    ],
+) -> None:
+    """Take images out of a gallery."""
+    stored = _open(gallery, None).remove(names)
+    stored.save(gallery)
+    note(f"Saved {gallery}, with {len(stored)} images")
+
+
+def _open(path: Path, model: Path | None) -> "Gallery":
+    gallery = options.open_as(unbraid.Gallery, path)
+    if model is not None and not gallery.was_built_by(options.open_model(model)):
+        raise InputError(
+            f"{path} was built by another model than {model}, and their scores cannot be mixed. "
+            "Index the images into a new gallery."
+        )
+    return gallery
+
+
+def _read_queries(gallery: "Gallery", paths: list[Path]) -> "tuple[list[str], NDArray[Any]]":
+    import numpy as np
+
+    names, arrays = [], []
+    for path in paths:
+        data = unbraid.read(path)
+        is_image = path.is_file() and data.files is not None
+        names += [str(path)] if is_image else [str(path / name) for name in data.names]
+        arrays.append(gallery.model.as_array(data))
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise InputError("The queries hold arrays of different sizes. Search for each by itself.")
+    return names, np.concatenate(arrays)
+
+
+def _write_sheet(
+    gallery: "Gallery", names: list[str], array: "NDArray[Any]", hits: "Hits", out: Path
+) -> None:
+    from unbraid.evaluation.sheets import hit_sheet
+
+    input_format = gallery.model.input_format_
+    if not input_format.is_picture:
+        raise InputError("These queries are not pictures, so there is no sheet to draw.")
+    count = _MAX_SHEET_PICTURES // (1 + hits.names.shape[1])
+    if not count:
+        raise InputError(f"A sheet holds {_MAX_SHEET_PICTURES} pictures at most. Lower -k.")
+    if count < len(names):
+        note(f"The sheet shows the first {count} of {len(names)} queries.")
+    pictures = list(input_format.to_bytes(array[:count]))
+    save_figure(hit_sheet(gallery, pictures, names[:count], hits), out)

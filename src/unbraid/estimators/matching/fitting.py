@@ -1,0 +1,123 @@
+"""Fits the first layers, then the matching machine, then any layer stacked on its relations."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.data.factors import Rows
+from unbraid.errors import DivergenceError, InputError
+from unbraid.estimators.fitting import sample_inputs
+from unbraid.estimators.matching.batches import PairBatches
+from unbraid.estimators.matching.network import PairNetwork, Side
+from unbraid.estimators.matching.recipes import PairRecipe
+from unbraid.estimators.matching.sources import PairSource
+from unbraid.estimators.rbm import RBM
+from unbraid.estimators.settings import working_side
+from unbraid.features import PrincipalPixels
+from unbraid.machines import MatchingMachine
+from unbraid.objectives import PairObjective
+from unbraid.training import Progress, train
+
+_MAX_STACKING_BATCHES = 300
+
+
+class Fitted(NamedTuple):
+    """What training leaves, on the CPU."""
+
+    network: PairNetwork
+    history: list[dict[str, float]]
+    stacked: RBM | None
+
+
+def fit_pair_network(
+    source: PairSource,
+    rows: Rows,
+    recipe: PairRecipe,
+    device: torch.device,
+    callback: Callable[[Progress], None] | None,
+) -> Fitted:
+    """Train on pairs from ``rows`` of the source."""
+    if not source.same_row:
+        _check_pairs_remain(source, rows)
+    setup = torch.Generator().manual_seed(recipe.seed)
+    sides, prepared = _fit_sides(source, rows, recipe, setup)
+    machine = MatchingMachine(
+        sides[0].n_visible,
+        sides[-1].n_visible,
+        recipe.n_hidden,
+        recipe.n_factors,
+        symmetric=recipe.symmetric,
+        offset=recipe.offset,
+        generator=setup,
+    )
+    network = PairNetwork(sides, machine).to(device)
+    generator = torch.Generator(device).manual_seed(recipe.seed + 1)
+    batches = PairBatches(network, prepared, source, rows, recipe, generator)
+    objective = PairObjective(network.score, recipe.objective, generator).to(device)
+    history = train(
+        torch.nn.ModuleList([network, objective]),
+        lambda step: objective(batches.at(step)),
+        recipe.schedule,
+        callback,
+        constrain=machine.renormalise,
+    )
+    _check_health(_relations(machine, batches, 1), recipe)
+    stacked = None
+    if recipe.stacked_units:
+        relations = _relations(machine, batches, min(recipe.schedule.steps, _MAX_STACKING_BATCHES))
+        stacked = RBM(
+            recipe.stacked_units,
+            max_steps=recipe.schedule.steps,
+            device=str(device),
+            random_state=recipe.seed,
+        ).fit(relations)
+    return Fitted(network.cpu().eval(), history, stacked)
+
+
+def _check_pairs_remain(source: PairSource, rows: Rows) -> None:
+    if not (source.factor.restricted_to(rows).set_sizes > 1).any():
+        raise InputError(
+            f"All images that match in {source.factor.name!r} were held out for validation. "
+            "Lower validation_fraction."
+        )
+
+
+def _fit_sides(
+    source: PairSource, rows: Rows, recipe: PairRecipe, generator: torch.Generator
+) -> tuple[list[Side], tuple[Tensor, Tensor]]:
+    """The fitted sides, and each side's prepared inputs."""
+    sides = [
+        Side(
+            each,
+            PrincipalPixels(each.tensor_shape, recipe.n_components, working_side(each)),
+            recipe.spread,
+        )
+        for each in source.formats
+    ]
+    x = sides[0].prepare(source.x)
+    y = x if source.y is source.x else sides[-1].prepare(source.y)
+    samples = [sample_inputs(x, rows, recipe.augmentation, recipe.seed, generator)]
+    if y is not x or recipe.transformation.warps:
+        sample = sample_inputs(y, rows, recipe.augmentation, recipe.seed, generator)
+        samples.append(recipe.transformation.warp(sample, generator))
+    for side, sample in zip(sides, samples if sides[1:] else [torch.cat(samples)], strict=True):
+        side.layer.fit(sample, recipe.seed)
+    return sides, (x, y)
+
+
+@torch.no_grad()
+def _relations(machine: MatchingMachine, batches: PairBatches, n_batches: int) -> Tensor:
+    drawn = (batches.at(step) for step in range(n_batches))
+    return torch.cat([machine.hidden_mean(batch.x, batch.y)[batch.match] for batch in drawn]).cpu()
+
+
+def _check_health(relations: Tensor, recipe: PairRecipe) -> None:
+    """A run can break down while its losses stay finite."""
+    if not np.mean(torch.minimum(relations, 1 - relations).numpy() > 1e-6) > 0.01:
+        raise DivergenceError(
+            "Training diverged: the hidden units are all saturated. "
+            f"Lower the learning rate (it was {recipe.schedule.learning_rate:g})."
+        )

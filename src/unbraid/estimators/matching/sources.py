@@ -1,0 +1,108 @@
+"""Where a `Matcher`'s pairs come from: labels, listed pairs, two arrays, or a transformation."""
+
+import hashlib
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
+from unbraid.data.factors import Rows
+from unbraid.data.pictures import ImageSize
+from unbraid.errors import InputError, InputWarning, check_choice, listing
+from unbraid.estimators.supervision import known_about
+
+_UNNAMED_FACTOR = "label"
+_UNNAMED_PAIRS = "pair"
+
+
+@dataclass(frozen=True, eq=False)
+class PairSource:
+    """Rows that pairs are drawn from: the first image from ``x``, and the second from ``y``.
+
+    With ``same_row`` a pair is one row of each. Otherwise it is two rows that match in ``factor``.
+    """
+
+    x: NDArray[Any]
+    y: NDArray[Any]  # often ``x`` itself
+    formats: list[InputFormat]  # one, or one for each side if their sizes differ
+    factor: Factor
+    subject: Factor  # what validation holds out whole
+    same_row: bool
+
+
+def from_labels(
+    X: Inputs,
+    y: Any,
+    pairs: Any,
+    *,
+    factor: str | None,
+    subject: str | None,
+    image_size: ImageSize | None,
+    transformed: bool,
+) -> PairSource:
+    """Pairs of rows that labels or pairs say match; if there are none, of a row with itself."""
+    input_format, array = InputFormat.learn(X, image_size)
+    columns, tables = known_about(X, y, pairs, len(array), factor or subject or _UNNAMED_FACTOR)
+    if transformed and isinstance(X, Dataset) and y is pairs is factor is None:
+        if unused := [*{**columns, **tables}]:
+            message = (
+                f"Each image is paired with a changed copy of itself, and {listing(unused)} is "
+                "not used. Name a factor to change matching images instead."
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
+        columns, tables = {}, {}
+    if not (columns or tables):
+        if not transformed or factor is not None:
+            raise InputError(
+                "A Matcher requires y to be passed, but the target y is None. Give labels or "
+                "pairs, or a transformation such as 'affine' to make pairs from single images."
+            )
+        own = _joined_by_repeats(_UNNAMED_PAIRS, array)
+        return PairSource(array, array, [input_format], own, own, same_row=True)
+
+    factors = make_factors(columns, tables, len(array))
+    for argument, name in (("factor", factor), ("subject", subject)):
+        if name is not None:
+            check_choice(argument, name, factors)
+    if subject is None:
+        # A column that differs in every row, such as a serial number, is nobody's subject.
+        subject = max(factors, key=lambda name: np.count_nonzero(factors[name].set_sizes > 1))
+    matched = factors[factor or subject]
+    matched.check_learnable()
+    return PairSource(array, array, [input_format], matched, factors[subject], same_row=False)
+
+
+def from_rows(A: Inputs, B: Inputs, factor: str | None, image_size: ImageSize | None) -> PairSource:
+    """Row ``i`` of ``A`` with row ``i`` of ``B``."""
+    (x_format, x), (y_format, y) = (InputFormat.learn(side, image_size) for side in (A, B))
+    if len(x) != len(y):
+        raise InputError(
+            f"A has {len(x)} rows and B has {len(y)}. Row i of A must match row i of B."
+        )
+    formats = (
+        [x_format.joined(y_format)] if x_format.shape == y_format.shape else [x_format, y_format]
+    )
+    own = _joined_by_repeats(factor or _UNNAMED_PAIRS, x, y)
+    return PairSource(x, y, formats, own, own, same_row=True)
+
+
+def _joined_by_repeats(name: str, *sides: NDArray[Any]) -> Factor:
+    """Each row as its own subject, but for rows that repeat an image, which share one."""
+    rows = np.arange(len(sides[0]))
+    links = np.concatenate([np.column_stack([rows, _first_copy(side)]) for side in sides])
+    factor = make_factors(
+        {}, {name: np.column_stack([links, np.ones_like(links[:, 0])])}, len(rows)
+    )
+    if factor[name].n_values == 1:
+        raise InputError("Every pair repeats an image of another, so no two are known to differ.")
+    return factor[name]
+
+
+def _first_copy(array: NDArray[Any]) -> Rows:
+    digests = np.array([hashlib.blake2b(row.tobytes()).hexdigest() for row in array], dtype=object)
+    kinds = pd.factorize(digests)[0]
+    return np.unique(kinds, return_index=True)[1][kinds]

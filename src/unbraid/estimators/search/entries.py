@@ -1,0 +1,83 @@
+"""What a gallery remembers of each image besides its code."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.data import Dataset, InputFormat, Inputs
+from unbraid.errors import InputError, listing
+
+_THUMBNAIL_SIDE = 64
+
+
+class Entry(NamedTuple):
+    """One image."""
+
+    name: str
+    digest: str  # of its pixels as the model read them
+    source: str | None  # the absolute path of its file, or of the array file that held it
+
+
+def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> list[Entry]:
+    """An entry for each row. By default the names are those of a `Dataset`, or the paths."""
+    files = X.files if isinstance(X, Dataset) else _paths(X)
+    if names is None:
+        if not (isinstance(X, Dataset) or files):
+            raise InputError("Give a name for each image: gallery.add(X, names).")
+        names = X.names if isinstance(X, Dataset) else files
+    checked = as_names(names)
+    if len(checked) != len(array):
+        raise InputError(f"There are {len(array)} images, but {len(checked)} names.")
+    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
+        raise InputError(f"Each image needs a name of its own; {listing(repeated)} repeat.")
+    sources = [os.path.abspath(file) for file in files] if files else [None] * len(array)  # noqa: PTH100
+    return [Entry(*parts) for parts in zip(checked, map(digest, array), sources, strict=True)]
+
+
+def as_names(names: object) -> list[str]:
+    """One name or several, as text."""
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [str(name) for name in names] if several else [str(names)]  # type: ignore[attr-defined]
+
+
+def digest(image: NDArray[Any]) -> str:
+    return hashlib.blake2b(image.astype("<f4").tobytes(), digest_size=12).hexdigest()
+
+
+def thumbnail_shape(input_format: InputFormat) -> tuple[int, ...]:
+    """(H, W) or (H, W, C), or (0,) for inputs that cannot be shown."""
+    if not input_format.is_picture:
+        return (0,)
+    ratio = min(1.0, _THUMBNAIL_SIDE / max(input_format.shape[:2]))
+    sides = (max(1, round(side * ratio)) for side in input_format.shape[:2])
+    return (*sides, *input_format.shape[2:])
+
+
+def make_thumbnails(array: NDArray[Any], input_format: InputFormat, shape: torch.Size) -> Tensor:
+    """8-bit pictures, each of this shape."""
+    if not shape.numel():
+        return torch.empty(len(array), *shape, dtype=torch.uint8)
+    blocks = []
+    for block in input_format.tensors(array):
+        small = functional.interpolate(block, shape[:2], mode="bilinear", antialias=True)
+        values = small.movedim(1, -1).reshape(-1, *shape).numpy()
+        span = input_format.high[0] - input_format.low[0]
+        blocks.append(input_format.to_bytes(values * span + input_format.low[0]))
+    return torch.from_numpy(np.concatenate(blocks))
+
+
+def _paths(X: Inputs) -> list[Path] | None:
+    items: Any = [X] if isinstance(X, str | os.PathLike) else X
+    if not (isinstance(items, list | tuple) or getattr(items, "ndim", None) == 1):
+        return None
+    is_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return [Path(item) for item in items] if is_paths else None

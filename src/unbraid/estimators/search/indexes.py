@@ -1,0 +1,225 @@
+"""The codes of a gallery's items, and the finding of each query's best ones, for each model.
+
+An index never changes: adding or removing items gives a new one, so a failure loses nothing.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.data import InputFormat, Inputs
+from unbraid.estimators.disentangler import Disentangler
+from unbraid.estimators.matching import Matcher
+from unbraid.estimators.search.shortlist import (
+    N_ANCHORS,
+    Shortlist,
+    Sketcher,
+    choose_rows,
+    round_size,
+)
+from unbraid.machines import Half
+from unbraid.metrics import unit_rows
+
+_QUERY_BLOCK = 256
+_ITEM_BLOCK = 8192
+_EXPECTED_SCORES = 1 << 22  # held at once by a shortlist
+_MIN_SKETCHED = 2000  # Below this, a shortlist saves too little to repay its making.
+_SKETCH_SAMPLE = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Index(ABC):
+    """Rows of ``codes`` are items. Queries and items are arrays that the model has checked."""
+
+    codes: Tensor
+
+    @property
+    @abstractmethod
+    def item_format(self) -> InputFormat: ...
+
+    @abstractmethod
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        """``X`` as the model reads items."""
+
+    @abstractmethod
+    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
+        """The rows ``kept``, followed by the items ``added``."""
+
+    @abstractmethod
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        """As `search`, for at most `_QUERY_BLOCK` queries."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What `restored` needs."""
+        return {"codes": self.codes}
+
+    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
+        """This empty index, filled from storage."""
+        return replace(self, codes=torch.cat([self.codes, tensors["codes"]]))
+
+    @torch.no_grad()
+    def search(self, queries: NDArray[Any], k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
+        """Each query's best scores and their rows, both (queries, k), best first."""
+        blocks = [
+            self._search_block(queries[start : start + _QUERY_BLOCK], k, exhaustive)
+            for start in range(0, len(queries), _QUERY_BLOCK)
+        ]
+        scores, rows = zip(*blocks, strict=True)
+        return torch.cat(scores), torch.cat(rows)
+
+    def _scan(self, scores_of: Callable[[slice], Tensor], k: int) -> tuple[Tensor, Tensor]:
+        """Score every item, a block at a time, and keep only the best so far."""
+        scores, rows = torch.empty(0), torch.empty(0, dtype=torch.long)
+        for start in range(0, len(self.codes), _ITEM_BLOCK):
+            block = scores_of(slice(start, start + _ITEM_BLOCK))
+            found, places = block.topk(min(k, block.shape[1]))
+            scores, rows = torch.cat([scores, found], 1), torch.cat([rows, places + start], 1)
+            scores, places = scores.topk(min(k, scores.shape[1]))
+            rows = rows.gather(1, places)
+        return scores, rows
+
+
+@dataclass(frozen=True, eq=False)
+class CosineIndex(Index):
+    """One factor's codes, at length one. Search is a matrix product, and always exhaustive."""
+
+    model: Disentangler
+    factor: str
+
+    @property
+    def item_format(self) -> InputFormat:
+        return self.model.input_format_
+
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        return self.model.as_array(X)
+
+    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
+        new = [] if added is None else [self._encode(added)]
+        return replace(self, codes=torch.cat([self.codes[kept], *new]))
+
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        codes = self._encode(queries)
+        return self._scan(lambda rows: codes @ self.codes[rows].T, k)
+
+    def _encode(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(unit_rows(self.model.network_.encode(array)[self.factor]))
+
+
+@dataclass(frozen=True, eq=False)
+class MatcherIndex(Index):
+    """Visible units of the second side, with sketches for a shortlist once there are many."""
+
+    model: Matcher
+    sketcher: Sketcher | None = None
+    sketches: Tensor | None = None
+    newcomers: int = 0  # items that were added after the sketcher was fitted
+
+    @property
+    def item_format(self) -> InputFormat:
+        return self.model.output_format_
+
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        return self.model.as_array(X, second=True)
+
+    @torch.no_grad()
+    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
+        new = self.codes[:0] if added is None else self.model.network_.y_side.encode(added)
+        codes, newcomers = torch.cat([self.codes[kept], new]), self.newcomers + len(new)
+        if len(codes) < _MIN_SKETCHED:
+            return type(self)(codes, self.model)
+        # Once most items are newer than the sketcher, it may no longer describe them.
+        if self.sketcher is None or self.sketches is None or 2 * newcomers > len(codes):
+            return type(self)(codes, self.model, *self._sketch_afresh(codes))
+        sketches = torch.cat([self.sketches[kept], self._sketch(self.sketcher, new)])
+        return type(self)(codes, self.model, self.sketcher, sketches, newcomers)
+
+    def tensors(self) -> dict[str, Tensor]:
+        if self.sketcher is None or self.sketches is None:
+            return super().tensors()
+        counted = {"sketches": self.sketches, "newcomers": torch.tensor(self.newcomers)}
+        return super().tensors() | self.sketcher._asdict() | counted
+
+    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
+        index = super().restored(tensors)
+        if "sketches" not in tensors:
+            return index
+        sketcher = Sketcher(*(tensors[name] for name in Sketcher._fields))
+        sketches = tensors["sketches"].view(len(index.codes), sketcher.basis.shape[1])
+        return type(self)(index.codes, self.model, sketcher, sketches, int(tensors["newcomers"]))
+
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        score = self.model.network_.score
+        first = score.first(self.model.network_.x_side.encode(queries))
+        # A search takes about four rounds, so a long one might as well score everything.
+        if exhaustive or self._prepared is None or 10 * round_size(k) > len(self.codes):
+            return self._scan(lambda rows: score.table(first, self._items.rows(rows)), k)
+        shortlist, probes = self._prepared
+        probe_scores, found = score.table(first, probes), []
+        for block in torch.arange(len(queries)).split(1 + _EXPECTED_SCORES // len(self.codes)):
+
+            def exact(rows: Tensor, items: Tensor, block: Tensor = block) -> Tensor:
+                return score.chosen(first.rows(block[rows]), self._items, items)
+
+            found.append(shortlist.search(probe_scores[block], exact, k))
+        scores, rows = zip(*found, strict=True)
+        return torch.cat(scores), torch.cat(rows)
+
+    @cached_property
+    def _items(self) -> Half:
+        return self.model.network_.score.second(self.codes)
+
+    @cached_property
+    def _prepared(self) -> tuple[Shortlist, Half] | None:
+        if (sketcher := self.sketcher) is None or self.sketches is None:
+            return None
+        shortlist = Shortlist(
+            self.sketches, self._sketch(sketcher, sketcher.probes), sketcher.noise
+        )
+        return shortlist, self.model.network_.score.second(sketcher.probes)
+
+    def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Tensor]:
+        sample, others = choose_rows(len(codes), len(codes), seed=0).tensor_split([_SKETCH_SAMPLE])
+        anchors = self._likely_queries(codes[choose_rows(len(codes), N_ANCHORS, seed=1)])
+        scores = torch.from_numpy(self.model.network_.table(anchors, codes[sample]))
+        sketcher = Sketcher.fit(anchors, codes[sample], scores)
+        sketches = codes.new_empty(len(codes), sketcher.basis.shape[1])
+        sketches[sample], sketches[others] = (
+            sketcher.sketch(scores),
+            self._sketch(sketcher, codes[others]),
+        )
+        return sketcher, sketches
+
+    def _sketch(self, sketcher: Sketcher, codes: Tensor) -> Tensor:
+        tables = (self.model.network_.table(sketcher.anchors, b) for b in codes.split(_ITEM_BLOCK))
+        return torch.cat([sketcher.sketch(torch.from_numpy(table)) for table in tables])
+
+    def _likely_queries(self, items: Tensor) -> Tensor:
+        """The items themselves, or where queries are of another size, partners drawn for them."""
+        if self.model.network_.one_size:
+            return items
+        machine, generator = self.model.network_.machine, torch.Generator().manual_seed(0)
+        x, spread = torch.zeros(len(items), len(machine.v)), self.model.network_.x_side.spread
+        for _ in range(10):
+            x = machine.x_mean(items, machine.hidden_mean(x, items))
+            x = functional.normalize(x + spread / 2 * torch.randn(x.shape, generator=generator))
+            x *= spread * x.shape[1] ** 0.5
+        return x
+
+
+def empty_index(model: Disentangler | Matcher, factor: str) -> Index:
+    if isinstance(model, Matcher):
+        return MatcherIndex(torch.empty(0, model.network_.y_side.n_visible), model)
+    return CosineIndex(torch.empty(0, model.groups_[factor]), model, factor)
