@@ -20,6 +20,10 @@ benchmarks: $(INSTALLED)
 	$(BIN)/python -m benchmarks.verification
 	$(BIN)/python -m benchmarks.folds
 	$(BIN)/python -m benchmarks.flipped_mnist
+	$(BIN)/python -m benchmarks.matching
+	$(BIN)/python -m benchmarks.rotated_mnist
+	$(BIN)/python -m benchmarks.relations
+	$(BIN)/python -m benchmarks.search
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

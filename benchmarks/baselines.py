@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import torch
 from pytorch_metric_learning.losses import SupConLoss
 from sklearn.decomposition import PCA
 from torch import nn
 
-from benchmarks.datasets import split, subject_numbers
+from benchmarks.datasets import known_pairs, split, subject_numbers
 from unbraid import Dataset
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
 from unbraid.metrics import auroc, unit_rows
@@ -29,18 +30,19 @@ def subject_auroc(data: Dataset, codes: np.ndarray) -> float:
     return auroc(*all_pairs(codes, subject_numbers(data)))
 
 
-def wccn(train: Dataset) -> Embedding:
+def wccn(train: Dataset, factor: str | None = None) -> Embedding:
     """PCA, then whitening by the within-subject covariance, at the best of 48 settings.
 
     The setting is chosen on a fifth of the training subjects, then fitted on all of them.
     """
     inner = split(train, 0)
+    pairs = known_pairs(inner.test, factor)
 
     def score(embed: Embedding) -> float:
-        return subject_auroc(inner.test, embed(inner.test.images))
+        return auroc(pairs.cosines(embed(inner.test.images)), pairs.match)
 
-    candidates = _wccn_candidates(inner.train)
-    return _wccn_candidates(train)[max(candidates, key=lambda key: score(candidates[key]))]
+    candidates = _wccn_candidates(inner.train, factor)
+    return _wccn_candidates(train, factor)[max(candidates, key=lambda key: score(candidates[key]))]
 
 
 def _flat(images: np.ndarray) -> np.ndarray:
@@ -56,13 +58,13 @@ def _logarithm(images: np.ndarray) -> np.ndarray:
     return _normalised(np.arcsinh(_flat(images) / 16))
 
 
-def _wccn_candidates(train: Dataset) -> dict[tuple, Embedding]:
-    subjects, candidates = subject_numbers(train), {}
+def _wccn_candidates(train: Dataset, factor: str | None) -> dict[tuple, Embedding]:
+    subjects, candidates = subject_numbers(train, factor), {}
     for prepare in (_flat, _normalised, _logarithm):
         rows = prepare(train.images)
         pca = PCA(min(400, rows.shape[1], len(rows) - 1), random_state=0).fit(rows)
         projected = pca.transform(rows)
-        means = np.stack([projected[subjects == s].mean(0) for s in range(subjects.max() + 1)])
+        means = pd.DataFrame(projected).groupby(subjects).mean().to_numpy()
         within = np.cov((projected - means[subjects]).T)
         for size, ridge in itertools.product((50, 100, 200, 400), (0.001, 0.01, 0.1, 1.0)):
             variances, axes = np.linalg.eigh(within[:size, :size])
@@ -75,7 +77,9 @@ def _wccn_candidates(train: Dataset) -> dict[tuple, Embedding]:
     return candidates
 
 
-def convolutional(train: Dataset, augmentation: Augmentation, seconds: float) -> Embedding:
+def convolutional(
+    train: Dataset, augmentation: Augmentation, seconds: float, factor: str | None = None
+) -> Embedding:
     """Three strided convolutions under a supervised contrastive loss, trained for a set time."""
     torch.manual_seed(0)
     generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
@@ -84,7 +88,10 @@ def convolutional(train: Dataset, augmentation: Augmentation, seconds: float) ->
         for a, b in itertools.pairwise((1, 32, 64, 96))
     ]
     net = nn.Sequential(nn.InstanceNorm2d(1), *blocks, nn.Flatten(), nn.Dropout(0.3))
-    images, subjects = torch.tensor(train.images[:, None] / 255.0).float(), subject_numbers(train)
+    images, subjects = (
+        torch.tensor(train.images[:, None] / 255.0).float(),
+        subject_numbers(train, factor),
+    )
     net.append(nn.Linear(net(images[:2]).shape[1], 256))
     factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
     sampler = BatchSampler(np.arange(len(train)), [*factors.values()], 128)

@@ -9,6 +9,8 @@ import pandas as pd
 
 import unbraid
 from unbraid import Dataset
+from unbraid.data import Factor, label_table, make_factors
+from unbraid.metrics import Comparisons, comparisons
 
 FOLDS = 5
 
@@ -30,8 +32,19 @@ def data_folder() -> Path:
     return Path(os.environ["UNBRAID_DATA"])
 
 
-def subject_numbers(data: Dataset) -> np.ndarray:
-    return np.unique(data.labels.iloc[:, 0], return_inverse=True)[1]
+def subject_numbers(data: Dataset, factor: str | None = None) -> np.ndarray:
+    """Each row's subject, or its value of another ``factor``, as a number."""
+    return np.unique(data.labels[factor or data.labels.columns[0]], return_inverse=True)[1]
+
+
+def factors_of(data: Dataset) -> dict[str, Factor]:
+    return make_factors(label_table(data.labels, len(data), ""), {}, len(data))
+
+
+def known_pairs(data: Dataset, factor: str | None = None) -> Comparisons:
+    """All pairs, or a sample if there are millions. For another factor, of two subjects each."""
+    factors, subject = factors_of(data), data.labels.columns[0]
+    return comparisons(factors[factor or subject], factors[subject])
 
 
 def split(data: Dataset, fold: int) -> Task:
@@ -56,6 +69,24 @@ def orl(quarter: int = 3) -> Task:
     data = unbraid.read(data_folder() / "raw" / "att_faces")
     tested = (data.labels["identity"].str.removeprefix("s").astype(int) - 1) // 10 == quarter
     return Task(data[~tested], data[tested])
+
+
+def lfw(fold: int) -> tuple[Task, Comparisons]:
+    """One of LFW's own ten folds, with its 600 pairs as rows of the test set."""
+    data = unbraid.read(data_folder() / "lfw.npz")
+    folds = data.labels["fold"].to_numpy()
+    train, test = data[(folds != fold) & (folds >= 0)], data[folds == fold]
+    row = {
+        key: i for i, key in enumerate(test.labels[["identity", "shot"]].itertuples(index=False))
+    }
+    lines = (data_folder() / "raw" / "lfw" / "pairs.txt").read_text("ascii").splitlines()[1:]
+    pairs = []
+    for name, shot, *other in map(str.split, lines[600 * fold : 600 * (fold + 1)]):
+        other_name, other_shot = other if len(other) == 2 else (name, *other)
+        pairs.append((row[name, int(shot)], row[other_name, int(other_shot)], name == other_name))
+    first, second, match = np.array(pairs).T
+    task = Task(train.with_factors(["identity"]), test.with_factors(["identity"]))
+    return task, Comparisons(first, second, match == 1)
 
 
 def device_vectors(

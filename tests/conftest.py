@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import unbraid
 
@@ -38,6 +39,34 @@ def write_folder(folder, images, labels):
 def quick(**settings):
     groups = settings.pop("groups", None)
     return unbraid.Disentangler(groups, **{**QUICK, "max_steps": 5, **settings})
+
+
+def quick_matcher(**settings):
+    return unbraid.Matcher(**{**QUICK, "n_hidden": 24, "max_steps": 5, **settings})
+
+
+def make_rolls(n, seed=0, shifts=(-2, -1, 1, 2)):
+    """8×8 smooth noise, each rolled sideways by one of ``shifts``, and those shifts."""
+    rng = np.random.default_rng(seed)
+    A = gaussian_filter(rng.normal(size=(n, 8, 8)), (0, 1, 0.5), mode="wrap")
+    amounts = rng.choice(shifts, n)
+    B = np.stack([np.roll(a, amount, axis=1) for a, amount in zip(A, amounts, strict=True)])
+    return A, B, amounts
+
+
+@pytest.fixture(scope="session")
+def matcher():
+    """Knows the subjects of tiles. Tests must not change it."""
+    return quick_matcher(max_steps=400, learning_rate=1e-2, noise=0.2).fit(*make_tiles(80))
+
+
+@pytest.fixture(scope="session")
+def roller():
+    """Knows that a rolled image is the same image. Tests must not change it."""
+    settings = {"n_factors": 96, "n_components": 32, "n_hidden": 64, "stacked_units": 24}
+    return quick_matcher(max_steps=700, learning_rate=1e-2, noise=0.1, **settings).fit_pairs(
+        *make_rolls(3000)[:2]
+    )
 
 
 @pytest.fixture(scope="session")

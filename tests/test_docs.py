@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 from typer.main import get_command
 
+import unbraid
+from tests.conftest import write_folder
 from unbraid.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +28,22 @@ def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
     exec(example, scope := {})
     assert np.shape(scope["pictures"]) == (5, 12, 12)
     assert (tmp_path / "faces.unbraid").exists()
+
+
+@pytest.mark.parametrize("page", ["matcher.md", "search.md"])
+def test_the_matching_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unbraid.estimators.matching.recipes._usual_steps", lambda n_rows: 3)
+    X, y = tiles
+    names = write_folder(tmp_path / "people", X, y)
+    scope = {"unbraid": unbraid, "model": matcher, "X": X, "y": y.who, "names": names}
+    scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2], "P": [[0, 1], [6, 7]]}
+    examples = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
+    )
+    assert examples
+    for example in examples:
+        exec(example, scope)
 
 
 def test_flags_in_the_docs_exist():

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid
-from tests.conftest import quick
+from tests.conftest import quick, quick_matcher
 from unbraid import InputError
 from unbraid.storage import FORMAT_VERSION, read_archive, write_archive
 
@@ -44,6 +44,53 @@ def test_rbm_round_trip(tiles, tmp_path):
     loaded = unbraid.load(tmp_path / "m.unbraid")
     assert loaded.get_params() == rbm.get_params()
     assert_array_equal(loaded.transform(tiles[0]), rbm.transform(tiles[0]))
+
+
+@pytest.mark.parametrize("two_sizes", [False, True])
+def test_matcher_round_trip(tiles, tmp_path, two_sizes):
+    A, y = tiles
+    B = A[::-1, :6] if two_sizes else A[::-1]
+    model = quick_matcher(symmetric=not two_sizes, stacked_units=3, transformation={"shift": 0.1})
+    (model.fit_pairs(A, B) if two_sizes else model.fit(A, y)).save(tmp_path / "m.unbraid")
+    loaded = unbraid.load(tmp_path / "m.unbraid")
+    assert_array_equal(loaded.verify(A, B).probability, model.verify(A, B).probability)
+    assert_array_equal(loaded.relation(A, B, layer=2), model.relation(A, B, layer=2))
+    assert_array_equal(loaded.analogy(A, B, A[0]), model.analogy(A, B, A[0]))
+    assert loaded.get_params() == model.get_params()
+    for name in ("classes_", "held_out_subjects_", "validation_", "history_", "settings_"):
+        assert getattr(loaded, name) == getattr(model, name)
+
+
+@pytest.mark.parametrize("name", ["v1-matcher", "v1-matcher-two-sizes"])
+def test_stored_matchers_of_every_version_give_the_results_that_they_gave(name):
+    model = unbraid.load(FIXTURES / f"{name}.unbraid")
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    A, B = np.array(expected["A"]), np.array(expected["B"])
+    assert_allclose(model.pairwise(A, B), expected["scores"], atol=1e-4)
+    assert_allclose(model.verify(A, B).probability, expected["probability"], atol=1e-3)
+    assert_allclose(model.relation(A, B, layer=2), expected["second layer"], atol=1e-4)
+    assert_allclose(model.analogy(A, B, A[::-1]), expected["drawn"], atol=0.1)
+
+
+@pytest.mark.parametrize("name", ["v1-gallery", "v1-gallery-sketched"])
+def test_stored_galleries_of_every_version_give_the_hits_that_they_gave(name):
+    gallery = unbraid.load(FIXTURES / f"{name}.unbraid")
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    hits = gallery.search(np.array(expected["queries"]), k=3)
+    assert (len(gallery), hits.names.tolist()) == (expected["size"], expected["names"])
+    assert_allclose(hits.scores, expected["scores"], atol=1e-4)
+    assert hits.match.tolist() == expected["match"]
+    if "thumbnails" in expected:
+        assert_array_equal(gallery.thumbnails(hits.names[0]), expected["thumbnails"])
+
+
+def test_a_gallery_whose_parts_disagree_is_refused(model, tiles, tmp_path):
+    unbraid.Gallery(model).add(tiles[0], range(96)).save(path := tmp_path / "g")
+    archive = read_archive(path)
+    archive.settings["entries"].pop()
+    write_archive(path, archive)
+    with pytest.raises(InputError, match="differ in number"):
+        unbraid.load(path)
 
 
 @pytest.mark.parametrize("name", ["v1-disentangler", "v1-rbm"])

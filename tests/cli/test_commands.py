@@ -1,6 +1,5 @@
 import inspect
 import json
-import shlex
 import subprocess
 import sys
 
@@ -11,32 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import unbraid
-from tests.conftest import write_folder
-from unbraid.cli import fit, main
+from unbraid.cli import fit
 
 PATTERN = "--pattern '{who}/{place}_{_}.png'"
 A, B, C = "data/s1-0/left_0.png", "data/s1-0/left_3.png", "data/s1-1/right_8.png"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, model, new_tiles):
-    """Runs a command in a folder that holds data/, labels.csv, pairs.csv and good.unbraid."""
-    monkeypatch.chdir(tmp_path)
-    X, y = new_tiles
-    names = write_folder(tmp_path / "data", X, y)
-    y.assign(file=names).to_csv("labels.csv", index=False)
-    pd.DataFrame({"a": names[0::2], "b": names[1::2]}).to_csv("pairs.csv", index=False)
-    np.savez("data.npz", images=X, who=y.who.tolist(), place=y.place.tolist())
-    model.save("good.unbraid")
-
-    def run(command, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(shlex.split(command))
-        output = capsys.readouterr()
-        assert stopped.value.code == status, output.err
-        return output
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -58,7 +35,8 @@ def test_fit_from_each_source(run, source, groups):
 
 
 def test_every_setting_has_a_flag_and_reaches_the_model(run):
-    assert set(unbraid.Disentangler().get_params()) <= set(inspect.signature(fit).parameters)
+    settings = unbraid.Disentangler().get_params() | unbraid.Matcher().get_params()
+    assert set(settings) <= set(inspect.signature(fit).parameters)
     run(
         "fit data.npz --out m.unbraid --max-steps 2 --groups who=7,place --two-way --seed 5 "
         "--objectives likelihood=2,labels:place=0.5 --augment mirror,shift=0.1 --image-size 8x6"
@@ -149,18 +127,10 @@ def test_labels_are_not_taken_for_markup(run):
         ("demo --out labels.csv", "Cannot make the folder"),
     ],
 )
-def test_a_mistake_gets_one_message_and_changes_no_file(run, tmp_path, command, message):
-    def files():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
+def test_a_mistake_gets_one_message_and_changes_no_file(refuses, command, message):
     np.savez("nan.npz", images=np.full((4, 3, 3), np.nan))
     np.savez("short.npz", images=np.ones((4, 3, 3)), who=[1, 2])
-    before = files()
-    output = run(command, status=2)
-    assert output.err.count("Error: ") == 1
-    assert message in output.err.partition("Error: ")[2]
-    assert not output.out
-    assert files() == before
+    refuses(command, message)
 
 
 def test_demo_writes_a_model_and_a_sheet(run, tmp_path):

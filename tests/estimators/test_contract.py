@@ -8,7 +8,16 @@ from tests.conftest import quick
 
 
 @parametrize_with_checks(
-    [unbraid.Disentangler(max_steps=3, n_factors=8), unbraid.RBM(8, max_steps=3)],
+    [
+        unbraid.Disentangler(max_steps=3, n_factors=8),
+        unbraid.RBM(8, max_steps=3),
+        unbraid.Matcher(4, n_factors=8, max_steps=3),
+        unbraid.NeighborsClassifier(
+            unbraid.Matcher(
+                8, n_factors=16, max_steps=20, learning_rate=0.03, validation_fraction=0
+            )
+        ),
+    ],
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -9,7 +9,7 @@ from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pai
 from unbraid.errors import InputError, InputWarning, check_choice, check_count, listing
 
 FREE_GROUP = "rest"
-_UNNAMED_FACTOR = "label"
+UNNAMED_FACTOR = "label"
 _SUBJECT_SIZE = 200
 _GROUP_SIZE = 32
 
@@ -43,7 +43,7 @@ def supervise(
     named = isinstance(groups, Mapping) and groups and all(isinstance(g, str) for g in groups)
     if groups is not None and not named:
         raise InputError(f"groups must map names to sizes, like {{'pose': 30}}; got {groups!r}.")
-    default_name = subject or next(iter(groups or [_UNNAMED_FACTOR]))
+    default_name = subject or next(iter(groups or [UNNAMED_FACTOR]))
     columns, tables = known_about(X, y, pairs, n_rows, default_name)
     if groups is not None:
         _check_names([*{**columns, **tables}], groups)

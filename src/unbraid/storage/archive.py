@@ -49,7 +49,9 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
         if ours and (version := int(metadata["format_version"])) <= FORMAT_VERSION:
             return Archive(metadata["kind"], json.loads(metadata["settings"]), tensors)
     except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is not an unbraid model, or is damaged ({error}).") from error
+        raise InputError(
+            f"{path} is not an unbraid model or gallery, or is damaged ({error})."
+        ) from error
     if not ours:
         raise InputError(f"{path} is a safetensors file, but not one that unbraid wrote.")
     raise InputError(

@@ -59,4 +59,4 @@ class PairBatches:
         if not self.recipe.noise:
             return visible
         noise = torch.empty_like(visible).normal_(generator=self.generator)
-        return visible + self.recipe.noise * self.recipe.spread * noise
+        return visible + self.recipe.noise * noise

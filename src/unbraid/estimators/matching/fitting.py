@@ -90,11 +90,7 @@ def _fit_sides(
 ) -> tuple[list[Side], tuple[Tensor, Tensor]]:
     """The fitted sides, and each side's prepared inputs."""
     sides = [
-        Side(
-            each,
-            PrincipalPixels(each.tensor_shape, recipe.n_components, working_side(each)),
-            recipe.spread,
-        )
+        Side(each, PrincipalPixels(each.tensor_shape, recipe.n_components, working_side(each)))
         for each in source.formats
     ]
     x = sides[0].prepare(source.x)

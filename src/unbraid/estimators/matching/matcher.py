@@ -28,10 +28,11 @@ from unbraid.estimators.matching.fitting import Fitted, fit_pair_network
 from unbraid.estimators.matching.network import PairNetwork
 from unbraid.estimators.matching.readout import PairReadout, read_out_pairs, split_source
 from unbraid.estimators.matching.recipes import make_pair_recipe
-from unbraid.estimators.matching.sources import PairSource, from_labels, from_rows
+from unbraid.estimators.matching.sources import UNNAMED_PAIRS, PairSource, from_labels, from_rows
 from unbraid.estimators.network import Array
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.settings import AugmentArgument
+from unbraid.estimators.supervision import UNNAMED_FACTOR
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.machines import PairScore
 from unbraid.metrics import Calibration, Separation
@@ -79,6 +80,8 @@ class Matcher(StoredEstimator):
     ----------
     factor_, subject_, settings_
         The choices that `fit` made.
+    classes_
+        The subject's labels, if it had any, under its name.
     calibration_
         The threshold and probability curve, under the factor's name.
     validation_, held_out_subjects_
@@ -285,7 +288,8 @@ class Matcher(StoredEstimator):
 
     def _factor(self, factor: str | None) -> str:
         check_is_fitted(self)
-        if factor not in (None, self.factor_):
+        is_named = self.factor_ not in (UNNAMED_FACTOR, UNNAMED_PAIRS)
+        if is_named and factor not in (None, self.factor_):
             raise InputError(f"This Matcher compares only {self.factor_!r}; got {factor!r}.")
         return self.factor_
 

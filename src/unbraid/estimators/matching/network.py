@@ -24,14 +24,12 @@ class Side(nn.Module):
 
     Visible units are the first layer's output and a constant, scaled to one length. That takes
     contrast out of the score, and the constant lets a relation add to an image as well as move it.
-    ``spread`` is their root mean square, where the machine's own noise has 1.
     """
 
-    def __init__(self, input_format: InputFormat, layer: FirstLayer, spread: float) -> None:
+    def __init__(self, input_format: InputFormat, layer: FirstLayer) -> None:
         super().__init__()
         self.format = input_format
         self.layer = layer
-        self.spread = spread
 
     @property
     def n_visible(self) -> int:
@@ -46,7 +44,7 @@ class Side(nn.Module):
     def visible_and_length(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
         """Visible units, and the (N, 1) lengths that they were divided by."""
         features = functional.pad(self.layer.encode(prepared), (0, 1), value=self.n_visible**0.25)
-        length = features.norm(dim=1, keepdim=True) / (self.spread * math.sqrt(self.n_visible))
+        length = features.norm(dim=1, keepdim=True) / math.sqrt(self.n_visible)
         return features / length, length
 
     @torch.no_grad()
@@ -66,13 +64,12 @@ class Side(nn.Module):
             "format": asdict(self.format),
             "layer_kind": self.layer.kind,
             "layer": self.layer.config(),
-            "spread": self.spread,
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         layer = build_layer(config["layer_kind"], config["layer"])
-        return cls(InputFormat.from_dict(config["format"]), layer, config["spread"])
+        return cls(InputFormat.from_dict(config["format"]), layer)
 
 
 class PairNetwork(nn.Module):
@@ -127,10 +124,14 @@ class PairNetwork(nn.Module):
         """
         x_side, y_side = self.x_side, self.y_side
         x, y = x_side.visible(x_side.layer.prepare(a)), y_side.visible(y_side.layer.prepare(b))
-        relation = self.machine.hidden_mean(x, y)
-        example, parts = self._parts(a, relation), self._parts(c, relation)
+        relations = [
+            self.machine.hidden_mean(x, other) for other in ([y, x] if self.one_size else [y])
+        ]
+        example, parts = self._parts(a, *relations), self._parts(c, *relations)
         target = (b - y_side.mean_input()).flatten(1)[..., None]
         weights = torch.linalg.lstsq(example.flatten(1, -2), target, driver="gelsd").solution
+        # Least squares prefers a blur. This keeps more detail, but still none at 0 and all at 1.
+        weights[:, 1:] = 1 - (1 - weights[:, 1:].clamp(0, 1)).square()
         drawn: Tensor = parts.flatten(1, -2) @ weights
         return y_side.mean_input() + drawn.view_as(b)
 
@@ -145,15 +146,14 @@ class PairNetwork(nn.Module):
             patterns.append(pattern.view(-1, *side.format.shape).numpy())
         return patterns[0], patterns[1]
 
-    def _parts(self, source: Tensor, relation: Tensor) -> Tensor:
-        """Along a last axis: the source drawn under the relation, and what drawing it loses."""
-        x, length = self.x_side.visible_and_length(self.x_side.layer.prepare(source))
-        parts = [self.y_side.pattern(length * self.machine.y_mean(x, relation))]
-        if self.one_size:
-            unchanged = self.machine.y_mean(x, self.machine.hidden_mean(x, x))
-            parts.append(
-                source - self.x_side.mean_input() - self.x_side.pattern(length * unchanged)
-            )
+    def _parts(self, source: Tensor, change: Tensor, no_change: Tensor | None = None) -> Tensor:
+        """Along a last axis: the source drawn under ``change``, and what drawing it loses."""
+        side = self.x_side
+        x, length = side.visible_and_length(side.layer.prepare(source))
+        parts = [self.y_side.pattern(length * self.machine.y_mean(x, change))]
+        if no_change is not None:
+            redrawn = side.pattern(length * self.machine.y_mean(x, no_change))
+            parts.append(source - side.mean_input() - redrawn)
         return torch.stack(parts, dim=-1)
 
     def config(self) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from unbraid.training import Schedule
 _DEFAULT: dict[str, Any] = {
     "objectives": {"likelihood": 0.5, "pair": 1.0},
     "offset": 0.5,
-    "spread": 0.6,
     "noise": 0.5,
     "augment": True,
     "n_components": 120,
@@ -35,7 +34,6 @@ PRESETS = {
     | {
         "objectives": {"likelihood": 1.0},
         "offset": 0.0,
-        "spread": 1.0,
         "noise": 0.0,
         "augment": False,
     },
@@ -52,7 +50,6 @@ class PairRecipe:
     n_components: int
     symmetric: bool
     offset: float  # of the hidden units
-    spread: float  # of the visible units
     stacked_units: int
     objective: PairSettings
     transformation: Augmentation
@@ -86,7 +83,6 @@ def make_pair_recipe(
         n_components=check_count("n_components", chosen["n_components"]),
         symmetric=bool(chosen["symmetric"]),
         offset=chosen["offset"],
-        spread=chosen["spread"],
         stacked_units=check_count("stacked_units", chosen["stacked_units"], minimum=0),
         objective=_objective(chosen),
         transformation=_transformation(arguments["transformation"], source.formats[-1].is_image),

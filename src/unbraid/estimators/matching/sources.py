@@ -13,10 +13,9 @@ from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
 from unbraid.data.factors import Rows
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, InputWarning, check_choice, listing
-from unbraid.estimators.supervision import known_about
+from unbraid.estimators.supervision import UNNAMED_FACTOR, known_about
 
-_UNNAMED_FACTOR = "label"
-_UNNAMED_PAIRS = "pair"
+UNNAMED_PAIRS = "pair"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ def from_labels(
 ) -> PairSource:
     """Pairs of rows that labels or pairs say match; if there are none, of a row with itself."""
     input_format, array = InputFormat.learn(X, image_size)
-    columns, tables = known_about(X, y, pairs, len(array), factor or subject or _UNNAMED_FACTOR)
+    columns, tables = known_about(X, y, pairs, len(array), factor or subject or UNNAMED_FACTOR)
     if transformed and isinstance(X, Dataset) and y is pairs is factor is None:
         if unused := [*{**columns, **tables}]:
             message = (
@@ -61,7 +60,7 @@ def from_labels(
                 "A Matcher requires y to be passed, but the target y is None. Give labels or "
                 "pairs, or a transformation such as 'affine' to make pairs from single images."
             )
-        own = _joined_by_repeats(_UNNAMED_PAIRS, array)
+        own = _joined_by_repeats(UNNAMED_PAIRS, array)
         return PairSource(array, array, [input_format], own, own, same_row=True)
 
     factors = make_factors(columns, tables, len(array))
@@ -86,7 +85,7 @@ def from_rows(A: Inputs, B: Inputs, factor: str | None, image_size: ImageSize | 
     formats = (
         [x_format.joined(y_format)] if x_format.shape == y_format.shape else [x_format, y_format]
     )
-    own = _joined_by_repeats(factor or _UNNAMED_PAIRS, x, y)
+    own = _joined_by_repeats(factor or UNNAMED_PAIRS, x, y)
     return PairSource(x, y, formats, own, own, same_row=True)
 
 

@@ -39,14 +39,20 @@ def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> 
         raise InputError(f"There are {len(array)} images, but {len(checked)} names.")
     if repeated := [name for name, count in Counter(checked).items() if count > 1]:
         raise InputError(f"Each image needs a name of its own; {listing(repeated)} repeat.")
-    sources = [os.path.abspath(file) for file in files] if files else [None] * len(array)  # noqa: PTH100
+    sources = [str(absolute(file)) for file in files] if files else [None] * len(array)
     return [Entry(*parts) for parts in zip(checked, map(digest, array), sources, strict=True)]
 
 
 def as_names(names: object) -> list[str]:
     """One name or several, as text."""
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    return [str(name) for name in names] if several else [str(names)]  # type: ignore[attr-defined]
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return [str(name) for name in names]
+    return [str(names)]
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """With links left as they are, so that a linked image still lies in its folder."""
+    return Path(os.path.normpath(Path(path).absolute()))
 
 
 def digest(image: NDArray[Any]) -> str:

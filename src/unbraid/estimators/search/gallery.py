@@ -18,6 +18,7 @@ from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matching import Matcher
 from unbraid.estimators.search.entries import (
     Entry,
+    absolute,
     as_names,
     describe,
     digest,
@@ -113,7 +114,7 @@ class Gallery:
         New and changed images are encoded, and those that have gone from ``source`` are removed.
         Images from elsewhere stay.
         """
-        root, data = Path(os.path.abspath(source)), read(source, pattern=pattern)  # noqa: PTH100
+        root, data = absolute(source), read(source, pattern=pattern)
         array = self._index.as_items(data)
         found = [
             entry._replace(source=entry.source or str(root))

@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,7 +40,10 @@ class Hits:
     def __getitem__(self, query: int) -> list[Hit]:
         columns = (self.names, self.scores, self.match, self.probability)
         blank = [None] * self.names.shape[1]
-        rows = (blank if column is None else column[query].tolist() for column in columns)
+        rows = (
+            blank if column is None else column[operator.index(query)].tolist()
+            for column in columns
+        )
         return [Hit(*values) for values in zip(*rows, strict=True)]
 
     def __iter__(self) -> Iterator[list[Hit]]:

@@ -21,7 +21,6 @@ from unbraid.estimators.search.shortlist import (
     N_ANCHORS,
     Shortlist,
     Sketcher,
-    choose_rows,
     round_size,
 )
 from unbraid.machines import Half
@@ -191,8 +190,9 @@ class MatcherIndex(Index):
         return shortlist, self.model.network_.score.second(sketcher.probes)
 
     def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Tensor]:
-        sample, others = choose_rows(len(codes), len(codes), seed=0).tensor_split([_SKETCH_SAMPLE])
-        anchors = self._likely_queries(codes[choose_rows(len(codes), N_ANCHORS, seed=1)])
+        order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
+        sample, others = order.tensor_split([_SKETCH_SAMPLE])
+        anchors = self._likely_queries(codes[order[-N_ANCHORS:]])
         scores = torch.from_numpy(self.model.network_.table(anchors, codes[sample]))
         sketcher = Sketcher.fit(anchors, codes[sample], scores)
         sketches = codes.new_empty(len(codes), sketcher.basis.shape[1])
@@ -211,11 +211,11 @@ class MatcherIndex(Index):
         if self.model.network_.one_size:
             return items
         machine, generator = self.model.network_.machine, torch.Generator().manual_seed(0)
-        x, spread = torch.zeros(len(items), len(machine.v)), self.model.network_.x_side.spread
+        x = torch.zeros(len(items), len(machine.v))
         for _ in range(10):
             x = machine.x_mean(items, machine.hidden_mean(x, items))
-            x = functional.normalize(x + spread / 2 * torch.randn(x.shape, generator=generator))
-            x *= spread * x.shape[1] ** 0.5
+            x = functional.normalize(x + torch.randn(x.shape, generator=generator) / 2)
+            x *= x.shape[1] ** 0.5
         return x
 
 

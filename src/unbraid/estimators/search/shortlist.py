@@ -9,7 +9,6 @@ highest, and repeats until a round finds nothing better.
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
-import numpy as np
 import scipy.linalg
 import torch
 from torch import Tensor
@@ -109,10 +108,6 @@ class Shortlist:
 def round_size(k: int) -> int:
     """How many items a query scores in each round."""
     return max(_ROUND, 3 * k)
-
-
-def choose_rows(n_rows: int, count: int, seed: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(seed).permutation(n_rows)[:count])
 
 
 def _top(values: Tensor, count: int) -> Tensor:
