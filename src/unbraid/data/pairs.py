@@ -57,5 +57,6 @@ class PairSampler:
 
     def _partners(self, sets: Rows, places: Rows, rng: np.random.Generator) -> Rows:
         sizes = self._sizes[sets]
-        others: Rows = (places + rng.integers(1, sizes)) % sizes
-        return self._members.take(self._starts[sets] + others)
+        others = (places + rng.integers(1, sizes)) % sizes
+        partners: Rows = self._members[self._starts[sets] + others]
+        return partners
