@@ -27,5 +27,5 @@ benchmarks: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,pretrained]'
 	touch $@

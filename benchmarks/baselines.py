@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from torch import nn
 
 from benchmarks.datasets import known_pairs, split, subject_numbers
-from unbraid import Dataset
+from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
 from unbraid.metrics import auroc, unit_rows
 
@@ -28,6 +28,14 @@ def all_pairs(codes: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.n
 def subject_auroc(data: Dataset, codes: np.ndarray) -> float:
     """How well the cosine of ``codes`` tells the subjects of ``data`` apart."""
     return auroc(*all_pairs(codes, subject_numbers(data)))
+
+
+def first_layer(model: Disentangler) -> Embedding:
+    """The visible units of a fitted model."""
+    network = model.network_
+    return lambda images: np.concatenate(
+        [network.visible(network.layer.prepare(block)) for block in network.format.tensors(images)]
+    )
 
 
 def wccn(train: Dataset, factor: str | None = None) -> Embedding:
@@ -78,21 +86,39 @@ def _wccn_candidates(train: Dataset, factor: str | None) -> dict[tuple, Embeddin
 
 
 def convolutional(
-    train: Dataset, augmentation: Augmentation, seconds: float, factor: str | None = None
+    train: Dataset,
+    augmentation: Augmentation,
+    seconds: float,
+    factor: str | None = None,
+    *,
+    standardised: bool = True,
 ) -> Embedding:
-    """Three strided convolutions under a supervised contrastive loss, trained for a set time."""
+    """Three strided convolutions, on images that are each ``standardised`` or all scaled alike."""
     torch.manual_seed(0)
-    generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
     blocks = [
         nn.Sequential(nn.Conv2d(a, b, 3, stride=2, padding=1), nn.BatchNorm2d(b), nn.ReLU())
         for a, b in itertools.pairwise((1, 32, 64, 96))
     ]
-    net = nn.Sequential(nn.InstanceNorm2d(1), *blocks, nn.Flatten(), nn.Dropout(0.3))
-    images, subjects = (
-        torch.tensor(train.images[:, None] / 255.0).float(),
-        subject_numbers(train, factor),
-    )
-    net.append(nn.Linear(net(images[:2]).shape[1], 256))
+    scaling = nn.InstanceNorm2d(1) if standardised else nn.BatchNorm2d(1)
+    net = nn.Sequential(scaling, *blocks, nn.Flatten(), nn.Dropout(0.3))
+    net.append(nn.Linear(net(as_tensor(train.images[:2])).shape[1], 256))
+    return contrastive(net, train, augmentation, seconds, factor)
+
+
+def as_tensor(images: np.ndarray) -> torch.Tensor:
+    return torch.tensor(images[:, None] / 255.0).float()
+
+
+def contrastive(
+    net: nn.Module,
+    train: Dataset,
+    augmentation: Augmentation,
+    seconds: float,
+    factor: str | None = None,
+) -> Embedding:
+    """Train a net under a supervised contrastive loss for a set time."""
+    generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
+    images, subjects = as_tensor(train.images), subject_numbers(train, factor)
     factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
     sampler = BatchSampler(np.arange(len(train)), [*factors.values()], 128)
     optimizer, loss = torch.optim.AdamW(net.parameters(), weight_decay=0.05), SupConLoss(0.1)
@@ -106,4 +132,4 @@ def convolutional(
         loss(net(batch), torch.from_numpy(subjects[rows])).backward()
         optimizer.step()
     net.eval().requires_grad_(False)
-    return lambda images: net(torch.tensor(images[:, None] / 255.0).float()).numpy()
+    return lambda images: net(as_tensor(images)).numpy()

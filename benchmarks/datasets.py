@@ -1,11 +1,13 @@
 """The data sets, split into people to train on and people to test on."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 import unbraid
 from unbraid import Dataset
@@ -47,9 +49,9 @@ def known_pairs(data: Dataset, factor: str | None = None) -> Comparisons:
     return comparisons(factors[factor or subject], factors[subject])
 
 
-def split(data: Dataset, fold: int) -> Task:
-    """Test on the subjects whose number is ``fold`` modulo five."""
-    tested = subject_numbers(data) % FOLDS == fold
+def split(data: Dataset, fold: int, folds: int = FOLDS) -> Task:
+    """Test on the subjects whose number is ``fold`` modulo ``folds``."""
+    tested = subject_numbers(data) % folds == fold
     return Task(data[~tested], data[tested])
 
 
@@ -62,6 +64,35 @@ def london() -> Dataset:
 def pie() -> Dataset:
     data = unbraid.read(data_folder() / "pie.npz")
     return data[data.labels["session"] == "illum"].with_factors(["identity", "pose", "light"])
+
+
+def jittered(data: Dataset) -> Dataset:
+    """Every image shifted by up to two pixels each way, once."""
+    shifts = np.random.default_rng(0).integers(-2, 3, (len(data), 2))
+    moved = [
+        ndimage.shift(image, shift, order=0, mode="nearest")
+        for image, shift in zip(data.images, shifts, strict=True)
+    ]
+    return replace(data, images=np.array(moved))
+
+
+def yale_b() -> Dataset:
+    return unbraid.read(data_folder() / "yale_b.npz").with_factors(["identity", "light"])
+
+
+def pointing() -> Dataset:
+    data = unbraid.read(data_folder() / "pointing04.npz")
+    return data.with_factors(["identity", "pan", "tilt"])
+
+
+def turned_digits(count: int, angles: tuple[int, ...] = (-90, -45, 0, 45, 90)) -> Dataset:
+    """Each of the first digits of MNIST, as an object of its own, at every angle."""
+    upright = unbraid.read(data_folder() / "mnist.npz").images[:count]
+    images = [ndimage.rotate(upright, angle, (1, 2), reshape=False, order=1) for angle in angles]
+    labels = pd.DataFrame(
+        {"object": np.tile(np.arange(count), len(angles)), "angle": np.repeat(angles, count)}
+    )
+    return Dataset(np.concatenate(images), labels, [str(row) for row in labels.index])
 
 
 def orl(quarter: int = 3) -> Task:

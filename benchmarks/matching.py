@@ -92,9 +92,9 @@ def fit_matcher(problem: Problem, **settings: Any) -> Matcher:
 
 
 def scores_by_method(
-    problem: Problem, rates: dict[str, float], with_net: bool
+    problem: Problem, rates: dict[str, tuple[float, float]], with_net: bool
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """``rates`` holds each rival's learning rate, and gains any that has yet to be chosen."""
+    """``rates`` holds each rival's best validation AUROC and its rate, and gains any it lacks."""
     (train, test), pairs, factor = problem
     first, second = test.images[pairs.first], test.images[pairs.second]
     likelihood = {"preset": "paper", "max_steps": STEPS, "batch_size": BATCH}
@@ -113,9 +113,10 @@ def scores_by_method(
         schedule = Schedule(STEPS, rate, weight_decay=0.05)
         return rivals.fit_rival(RIVALS[method], side.encode(data.images), sampler, schedule)
 
-    def validate(method: str, rate: float) -> float:
-        inner = datasets.split(train, 0)
-        if (rival := fit(method, inner.train, rate)) is None:
+    inner = datasets.split(train, 0)
+
+    def validate(rival: rivals.Rival | None) -> float:
+        if rival is None:
             return 0.0
         held, visible = known_pairs(inner.test, factor), side.encode(inner.test.images)
         # Every match, and as many others as tell the rates apart.
@@ -127,10 +128,11 @@ def scores_by_method(
 
     for method in RIVALS:
         if method not in rates:
-            rates[method] = max(RATES, key=lambda rate, method=method: validate(method, rate))
+            rates[method] = max((validate(fit(method, inner.train, r)), r) for r in RATES)
         # A rate that was stable on part of the data may not be on all of it.
-        attempts = (fit(method, train, rates[method] / 2**halvings) for halvings in range(8))
-        rival = next(filter(None, attempts))
+        expected, rate = rates[method]
+        attempts = (fit(method, train, rate / 2**halvings) for halvings in range(8))
+        rival = next(each for each in attempts if validate(each) > expected - 0.05)
         yield method, rival.score(side.encode(first), side.encode(second)).numpy()
 
     yield 'Matcher, preset="paper"', paper.similarity(first, second)

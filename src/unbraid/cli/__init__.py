@@ -7,6 +7,7 @@ from typing import Any
 
 import typer
 
+from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
 from unbraid.cli.fit import fit
@@ -23,7 +24,7 @@ app = typer.Typer(
 )
 _USING = (encode, verify, evaluate, index, search, remove)
 _DRAWING = (swap, traverse, interpolate, analogy, morphlets)
-for command in (demo, fit, *_USING, *_DRAWING):
+for command in (demo, fit, *_USING, *_DRAWING, crop):
     app.command()(command)
 
 

@@ -38,11 +38,18 @@ def fit(
     pairs: options.Pairs = None,
     factors: options.Factors = None,
     encoding: options.Encoding = None,
+    box: options.Box = None,
+    box_format: options.BoxFormat = None,
+    landmarks: options.Landmarks = None,
+    crop_margin: options.CropMargin = 0.0,
     model: Annotated[str, _model("disentangler or matcher.")] = _MODELS[0],
     groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
+    continuous: Annotated[str | None, _disentangler("Factors that are numbers: a,b.")] = None,
     preset: Annotated[str | None, _model("default or paper.")] = None,
-    features: Annotated[str | None, _model("The first layer: pixels.")] = None,
+    features: Annotated[
+        str | None, _model("The first layer: conv, pixels, rbm, omp, or a Hugging Face model.")
+    ] = None,
     visible: Annotated[str | None, _disentangler("gaussian or binary units.")] = None,
     n_components: Annotated[int | None, _model("Principal components to keep.")] = None,
     image_size: Annotated[str | None, _model("64, or height x width: 64x48.")] = None,
@@ -78,6 +85,8 @@ def fit(
     batch_size: Annotated[int | None, _training("Images, or pairs, in each step.")] = None,
     learning_rate: Annotated[float | None, _training("AdamW's highest rate.")] = None,
     weight_decay: Annotated[float | None, _training("AdamW's decay.")] = None,
+    erase: Annotated[bool | None, _disentangler("Erase the other factors from each code.")] = None,
+    drawing_steps: Annotated[int | None, _disentangler("Steps to learn sharp pictures in.")] = None,
     validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
     false_accept_rate: Annotated[float | None, _training("What verify is calibrated to.")] = None,
     device: Annotated[str | None, _training("cpu, cuda or auto.")] = None,
@@ -95,6 +104,7 @@ def fit(
         subject=subject or factor,
         image_size=estimator.image_size,
         encoding=encoding,
+        **options.cropping(box, box_format, landmarks, crop_margin),
     ).with_factors(options.names(factors))
     note(_summary(dataset))
     with progress_bar() as callback:
@@ -102,6 +112,8 @@ def fit(
     estimator.save(out)
     show_validation(estimator)
     note(f"Saved {out}")
+    if box or landmarks:
+        note("It takes images that are cropped in the same way. `unbraid crop` makes them.")
 
 
 def _estimator(model: str, context: typer.Context) -> "unbraid.Disentangler | unbraid.Matcher":
@@ -122,7 +134,7 @@ def _parse(name: str, value: Any) -> Any:
     match name:
         case "groups":
             return options.assignments("--groups", value, bare=None)
-        case "additive":
+        case "additive" | "continuous":
             return options.names(value)
         case "augment":
             return value != "none" and options.assignments("--augment", value, bare=True)

@@ -32,6 +32,10 @@ Pairs = Annotated[
 ]
 Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8/16 or cp1252.")]
+Box = Annotated[str | None, Option(help="Columns of the labels to crop by: x1,y1,x2,y2.")]
+BoxFormat = Annotated[str | None, Option(help="xyxy, xywh, or cxcywh for a centre and a size.")]
+Landmarks = Annotated[str | None, Option(help="Columns of points to align by: x1,y1,x2,y2,...")]
+CropMargin = Annotated[float, Option("--crop-margin", help="Added to each side, as a share.")]
 Factor = Annotated[str | None, Option(help="The factor. By default, the model's own.")]
 Threshold = Annotated[float | None, Option(help="In place of the calibrated one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -68,6 +72,14 @@ def check_output(
     check_writable(out)
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{flag} is {out}, which is also an input. Choose another name.")
+
+
+def cropping(
+    box: str | None, box_format: str | None, landmarks: str | None, margin: float
+) -> dict[str, Any]:
+    """The arguments of `unbraid.read` that these options stand for."""
+    columns = {"box": names(box), "landmarks": names(landmarks)}
+    return {**columns, "box_format": box_format, "margin": margin}
 
 
 def names(text: str | None) -> list[str] | None:

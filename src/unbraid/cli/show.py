@@ -45,16 +45,18 @@ def show_records(records: Sequence[Mapping[str, object]]) -> None:
 def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     """A callback for ``fit``. The bar appears at the first step, after the input is checked."""
     bar = progress.Progress(
-        progress.TextColumn("Training"),
+        progress.TextColumn("{task.description:8}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=Console(stderr=True),
     )
-    task = bar.add_task("")
+    tasks: dict[str, progress.TaskID] = {}
 
     def advance(state: "Progress") -> None:
-        bar.update(task, completed=state.step, total=state.steps)
+        if state.stage not in tasks:
+            tasks[state.stage] = bar.add_task(state.stage, total=state.steps)
+        bar.update(tasks[state.stage], completed=state.step)
         bar.start()
 
     try:
@@ -95,7 +97,7 @@ def show_evaluation(result: "Evaluation", model: "Disentangler | Matcher") -> No
             f"{factor.pixel_baseline.auroc:.3f}",
             _percent(factor.verification.equal_error_rate),
             _percent(factor.retrieval.recall_at_1),
-            _percent(factor.accuracy),
+            _percent(factor.accuracy) if factor.mean_error is None else f"±{factor.mean_error:.3g}",
             _percent(factor.true_accepts),
             _percent(factor.false_accepts),
         ]

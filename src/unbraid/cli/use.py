@@ -83,12 +83,22 @@ def evaluate(
     pairs: options.Pairs = None,
     factors: options.Factors = None,
     encoding: options.Encoding = None,
+    box: options.Box = None,
+    box_format: options.BoxFormat = None,
+    landmarks: options.Landmarks = None,
+    crop_margin: options.CropMargin = 0.0,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled images, best of subjects that it never saw."""
     estimator = options.open_model(model)
     dataset = unbraid.read(
-        data, labels, pattern=pattern, pairs=pairs, subject=estimator.subject_, encoding=encoding
+        data,
+        labels,
+        pattern=pattern,
+        pairs=pairs,
+        subject=estimator.subject_,
+        encoding=encoding,
+        **options.cropping(box, box_format, landmarks, crop_margin),
     )
     result = unbraid.evaluate(estimator, dataset.with_factors(options.names(factors)))
     if result.seen_subjects:

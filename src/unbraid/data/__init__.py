@@ -5,7 +5,7 @@ from unbraid.data.batches import BatchSampler
 from unbraid.data.dataset import Dataset
 from unbraid.data.factors import Factor, label_table, make_factors, pair_arrays
 from unbraid.data.inputs import InputFormat, Inputs
-from unbraid.data.pairs import DrawnPairs, PairSampler
+from unbraid.data.pairs import DrawnPairs, PairSampler, Partners
 from unbraid.data.reader import read
 from unbraid.data.splits import Split, hold_out
 
@@ -18,6 +18,7 @@ __all__ = [
     "InputFormat",
     "Inputs",
     "PairSampler",
+    "Partners",
     "Split",
     "hold_out",
     "label_table",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from unbraid.data.regions import Region
 from unbraid.errors import check_choice
 
 
@@ -23,7 +24,7 @@ class Dataset:
     labels: pd.DataFrame  # a column per factor; missing where unknown
     names: list[str]
     pairs: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # (n, 3): row, row, match
-    files: list[Path] | None = None  # where the images were read from
+    files: Sequence[Path | Region] | None = None  # where the images were read from
 
     def __len__(self) -> int:
         return len(self.images)

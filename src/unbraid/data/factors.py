@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -20,6 +20,7 @@ Rows: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 UNKNOWN = -1
+_MAX_STEPS = 32  # along a factor that is a number
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +29,16 @@ class Factor:
 
     Sets ``0 .. len(classes) − 1`` are the labelled ones. Later sets are rows that only pairs
     join, since matching is transitive. `UNKNOWN` marks a row about which nothing is known.
+
+    A factor that is a number has ``numbers``. Its sets are then steps along the scale, and its
+    classes their median values, in order.
     """
 
     name: str
     classes: list[Label]
     sets: Rows  # (N,)
     non_matches: Rows  # (n, 2): pairs that were stated to differ
+    numbers: NDArray[np.float64] | None = None  # (N,), NaN where unknown
 
     @property
     def labels(self) -> Rows:
@@ -47,6 +52,18 @@ class Factor:
     @property
     def n_values(self) -> int:
         return int(np.count_nonzero(self.set_sizes))
+
+    @property
+    def n_matched(self) -> int:
+        """The number of rows that match another."""
+        sizes = self.set_sizes
+        return int(sizes[sizes > 1].sum())
+
+    def gaps(self, rows: Rows) -> NDArray[np.float32]:
+        """How far apart each two of these rows are, in standard deviations; 0 where unknown."""
+        assert self.numbers is not None
+        values = self.numbers[rows] / self.numbers[self.sets != UNKNOWN].std()
+        return np.asarray(np.nan_to_num(np.abs(values[:, None] - values)), dtype=np.float32)
 
     def relate(self, first: Rows, second: Rows) -> tuple[Mask, Mask]:
         """Whether rows match, and whether they differ. The arguments broadcast.
@@ -118,16 +135,50 @@ def pair_arrays(pairs: Any, n_rows: int, default_name: str) -> dict[str, Rows]:
 
 
 def make_factors(
-    columns: Mapping[str, NDArray[np.object_]], pairs: Mapping[str, Rows], n_rows: int
+    columns: Mapping[str, NDArray[np.object_]],
+    pairs: Mapping[str, Rows],
+    n_rows: int,
+    continuous: Collection[str] = (),
 ) -> dict[str, Factor]:
-    """A factor for each name that has labels, pairs or both."""
+    """A factor for each name that has labels, pairs or both. ``continuous`` ones are numbers."""
     factors = {}
     for name in {**columns, **pairs}:
-        classes, labels = _encode(name, columns.get(name, np.full(n_rows, None)))
+        column = columns.get(name, np.full(n_rows, None))
         table = pairs.get(name, np.empty((0, 3), dtype=np.int64))
+        numbers = None
+        if name in continuous:
+            if len(table):
+                raise InputError(f"{name!r} is continuous, so it takes numbers and not pairs.")
+            numbers = as_numbers(name, column)
+        classes, labels = _encode(name, column) if numbers is None else _steps(numbers)
         sets = _join(name, classes, labels, table) if len(table) else labels
-        factors[name] = Factor(name, classes, sets, table[table[:, 2] == 0, :2])
+        factors[name] = Factor(name, classes, sets, table[table[:, 2] == 0, :2], numbers)
     return factors
+
+
+def as_numbers(name: str, column: ArrayLike) -> NDArray[np.float64]:
+    """A column of numbers or their text, with NaN for the unknown ones."""
+    cells = pd.Series([_plain(cell) for cell in np.asarray(column, dtype=object)], dtype=object)
+    numbers: NDArray[np.float64] = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float)
+    if len(wrong := cells[cells.notna() & ~np.isfinite(numbers)].unique()):
+        raise InputError(
+            f"{name!r} must hold numbers, with a point for decimals and no units. "
+            f"It holds {listing(wrong, limit=5)}."
+        )
+    return numbers
+
+
+def _steps(numbers: NDArray[np.float64]) -> tuple[list[Label], Rows]:
+    """Each distinct number as a step, or if they are many, steps with equal shares of the rows."""
+    known = ~np.isnan(numbers)
+    values = numbers[known]
+    keys: NDArray[Any] = values
+    count = min(_MAX_STEPS, max(2, len(values) // 4))
+    if len(np.unique(values)) > count:
+        keys = np.digitize(values, np.quantile(values, np.arange(1, count) / count), right=True)
+    labels = np.full(len(numbers), UNKNOWN)
+    labels[known] = np.unique(keys, return_inverse=True)[1]
+    return [*pd.Series(values).groupby(labels[known]).median().tolist()], labels
 
 
 def _encode(name: str, column: NDArray[np.object_]) -> tuple[list[Label], Rows]:

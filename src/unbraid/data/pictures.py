@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median_low
 from typing import TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from unbraid.data.regions import Region
 from unbraid.errors import InputError, check_count
 
 Picture = str | os.PathLike[str] | Image.Image
@@ -63,7 +65,7 @@ def load_pictures(
     """
     # Files that fail the first pass fail the second too, which also finds the truncated ones.
     height, width = size or _common_size(_each(pictures, _upright_size)[0] or [(1, 1)])
-    arrays, failures = _each(pictures, lambda image: _pixels(image, (width, height), colour))
+    arrays, failures = _each(pictures, partial(_pixels, size=(width, height), colour=colour))
     if failures:
         raise InputError("Cannot read these images:\n  " + "\n  ".join(failures))
     if colour or any(array.ndim == 3 for array in arrays):
@@ -72,17 +74,17 @@ def load_pictures(
 
 
 def _each(
-    pictures: Sequence[Picture], use: Callable[[Image.Image], _Result]
+    pictures: Sequence[Picture], use: Callable[[Image.Image, Region | None], _Result]
 ) -> tuple[list[_Result], list[str]]:
     """The results of ``use`` on each picture that can be read, and a line for each other one."""
     results, failures = [], []
     for picture in pictures:
         try:
             if isinstance(picture, Image.Image):
-                results.append(use(picture))
+                results.append(use(picture, None))
             else:
                 with Image.open(picture) as image:
-                    results.append(use(image))
+                    results.append(use(image, picture if isinstance(picture, Region) else None))
         except UnidentifiedImageError:
             failures.append(f"{picture}: not an image")
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -90,7 +92,9 @@ def _each(
     return results, failures
 
 
-def _upright_size(image: Image.Image) -> tuple[int, int]:
+def _upright_size(image: Image.Image, region: Region | None) -> tuple[int, int]:
+    if region is not None:
+        return region.size
     sideways = image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS
     return image.size if sideways else (image.height, image.width)
 
@@ -101,7 +105,9 @@ def _common_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def _pixels(image: Image.Image, size: tuple[int, int], colour: bool | None) -> NDArray[np.uint8]:
+def _pixels(
+    image: Image.Image, region: Region | None, size: tuple[int, int], colour: bool | None
+) -> NDArray[np.uint8]:
     image = ImageOps.exif_transpose(image)
     if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
         raise ValueError("32-bit pixels have no fixed range; pass them as an array")
@@ -110,6 +116,8 @@ def _pixels(image: Image.Image, size: tuple[int, int], colour: bool | None) -> N
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if colour is False or image.mode == "L" else "RGB")
+    if region is not None:
+        image = region.cut(image)
     pixels = np.asarray(ImageOps.fit(image, size, Image.Resampling.LANCZOS))
     is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
     return pixels[..., 0] if is_grey else pixels

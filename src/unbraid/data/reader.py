@@ -4,6 +4,7 @@ import os
 import warnings
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from unbraid.data.pictures import (
     height_and_width,
     load_pictures,
 )
+from unbraid.data.regions import Cropping
 from unbraid.data.tables import NameIndex, read_labels, read_pairs
 from unbraid.errors import InputError, InputWarning, listing
 
@@ -34,6 +36,10 @@ def read(
     subject: str | None = None,
     image_size: ImageSize | None = None,
     encoding: str | None = None,
+    box: Sequence[str] | None = None,
+    box_format: str | None = None,
+    landmarks: Sequence[str] | None = None,
+    margin: float = 0.0,
 ) -> Dataset:
     """Read images and what is known about them.
 
@@ -56,7 +62,17 @@ def read(
         The size to read image files at. By default their median, at most 128 pixels a side.
     encoding
         The tables' text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+    box, box_format
+        Four columns of the labels that give the part of each image to keep, in pixels: two corners
+        (``"xyxy"``), the top left corner and the size (``"xywh"``), or the centre and the size
+        (``"cxcywh"``). By default ``"xywh"`` if the third is a width by its name, else ``"xyxy"``.
+    landmarks
+        Columns of x, y, x, y and so on. Each image is centred on these points, scaled by their
+        spread, and turned so that the second lies straight to the right of the first.
+    margin
+        Added on every side of a box or of the landmarks' square, as a share of its size.
     """
+    cropping = Cropping.asked(box, box_format, landmarks, margin)
     path, subject = Path(source), subject or FOLDER_FACTOR
     if not path.exists():
         raise InputError(f"{path} does not exist.")
@@ -75,6 +91,8 @@ def read(
     if pairs is not None:
         index = NameIndex(data.names, folder)
         data = replace(data, pairs=read_pairs(Path(pairs), index, subject, encoding))
+    if cropping is not None:
+        data = _cropped(data, cropping)
     if data.files is None:
         return data
 
@@ -107,6 +125,20 @@ def _list_files(path: Path, pattern: str | None) -> Dataset:
             warnings.warn(message, InputWarning, stacklevel=3)
         names, labels = list(fitting), pd.DataFrame(list(fitting.values()), columns=parsed.factors)
     return Dataset(np.empty(len(names)), labels, names, files=[folder / name for name in names])
+
+
+def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
+    """With regions for its files, and without the columns that gave them."""
+    if data.files is None:
+        raise InputError("Boxes and landmarks crop image files, and this is an array file.")
+    regions = cropping.regions(data.labels, [Path(file) for file in data.files])
+    if not (found := [region for region in regions if region]):
+        raise InputError(f"No image has values for {listing(cropping.columns)}.")
+    if left_out := [name for name, region in zip(data.names, regions, strict=True) if not region]:
+        message = f"Left out images that have no box or landmarks: {listing(left_out, limit=3)}."
+        warnings.warn(message, InputWarning, stacklevel=3)
+    data = data[[region is not None for region in regions]]
+    return replace(data, labels=data.labels.drop(columns=list(cropping.columns)), files=found)
 
 
 def _read_npz(path: Path) -> Dataset:

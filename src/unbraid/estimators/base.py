@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
+from torch import Tensor, nn
 
 from unbraid.data import Inputs
 from unbraid.errors import InputError, listing
@@ -109,12 +109,24 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         return self._network.decode(dict(zip(sizes, align_rows(*checked), strict=True)))
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        network = Network.from_config(archive.settings["network"])
-        network.load_state_dict(tensors_under(NETWORK, archive))
-        model = cls(**archive.settings["parameters"])
+    def _from_archive(cls, archive: Archive, module: nn.Module | None = None) -> Self:
+        network = Network.from_config(archive.settings["network"], module)
+        model = cls(**restore(network, archive, module))
         model._adopt(network.eval(), archive.settings["recipe"], archive.settings["history"])
         return model
+
+
+def restore(network: nn.Module, archive: Archive, module: nn.Module | None) -> dict[str, Any]:
+    """Give the network its stored weights, and return the estimator's arguments."""
+    arguments: dict[str, Any] = archive.settings["parameters"]
+    try:
+        network.load_state_dict(tensors_under(NETWORK, archive))
+    except RuntimeError as error:
+        if module is None:
+            raise
+        message = f"The module in features is not the one that this model was fitted with. {error}"
+        raise InputError(message) from error
+    return arguments if module is None else arguments | {"features": module}
 
 
 def align_rows(*codes: NDArray[Any]) -> list[NDArray[Any]]:
@@ -158,6 +170,8 @@ def as_json(value: Any) -> Any:
         return [as_json(item) for item in value]
     if isinstance(value, np.random.RandomState):
         return None  # The seed that was drawn from it is in the recipe.
+    if isinstance(value, nn.Module):
+        return type(value).__name__
     if isinstance(value, np.generic):
         return value.item()
     return value if isinstance(value, int | float | None) else str(value)

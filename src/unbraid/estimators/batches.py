@@ -1,14 +1,16 @@
 """Turns the training data into the batches that objectives take."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
 from unbraid.data import BatchSampler, Factor
-from unbraid.data.factors import UNKNOWN, Mask, Rows
+from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.estimators.network import Network
 from unbraid.estimators.recipes import Recipe
 from unbraid.objectives import Batch, Relation
@@ -43,9 +45,10 @@ class Batches:
         rows = self.sampler.draw(np.random.default_rng([recipe.seed, step]))
         images = self.prepared[torch.from_numpy(rows)].to(generator.device)
         images, mirrored = recipe.augmentation.flip(images, generator)
-        visible = clean = layer.encode(recipe.augmentation.warp(images, generator))
+        visible = layer.encode(recipe.augmentation.warp(images, generator))
+        clean = visible.detach()
         if recipe.augmentation.warps and recipe.objective.swap:
-            clean = layer.encode(images)
+            clean = layer.target(images, visible)
         if step < recipe.subject_noise * recipe.schedule.steps:
             offsets = self._subject_offsets(rows, visible)
             visible, clean = visible + offsets, clean + offsets
@@ -58,7 +61,9 @@ class Batches:
             # A mirror keeps the subject, but may change any other factor: left becomes right.
             valid = torch.ones_like(mirrored) if name == self.subject else ~mirrored
             masks = factor.relate(rows[:, None], rows[None])
-            relations[name] = Relation(*(self._tensor(m) & valid & valid[:, None] for m in masks))
+            match, differ = (self._tensor(mask) & valid & valid[:, None] for mask in masks)
+            gaps = None if factor.numbers is None else self._tensor(factor.gaps(rows))
+            relations[name] = Relation(match, differ, gaps)
             if name in self.network.machine.labelled:
                 known = self._tensor(factor.labels[rows])
                 one_hot = functional.one_hot(known.clamp(min=0), len(factor.classes)).to(visible)
@@ -72,5 +77,5 @@ class Batches:
         noise = torch.empty_like(visible).normal_(generator=self.generator)[self._tensor(owners)]
         return _OFFSET_SIZE * visible.detach().std(0, correction=0) * noise
 
-    def _tensor(self, array: Rows | Mask) -> Tensor:
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.generator.device)

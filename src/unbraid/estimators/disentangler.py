@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from unbraid.data import InputFormat, Inputs, Split, hold_out
-from unbraid.data.factors import Label
+from unbraid.data.factors import Label, as_numbers
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, check_choice, check_count, check_number
 from unbraid.estimators.base import MachineEstimator, align_rows, as_json, tensors_under
 from unbraid.estimators.fitting import fit_network
-from unbraid.estimators.network import Array, Codes
-from unbraid.estimators.readout import Readout, read_out, restore_readout
+from unbraid.estimators.layers import Features
+from unbraid.estimators.network import Array, Codes, Sitter
+from unbraid.estimators.readout import Readout, codes_at, read_numbers, read_out, restore_readout
 from unbraid.estimators.recipes import Weights, make_recipe
 from unbraid.estimators.settings import AugmentArgument
 from unbraid.estimators.supervision import supervise
@@ -41,6 +42,9 @@ class Disentangler(MachineEstimator):
     subject
         The factor whose values will be new in use. Validation holds out whole subjects, and it is
         the default ``factor``. By default the factor with the most values.
+    continuous
+        The factors that are numbers, such as an angle. `predict` gives them as numbers, and
+        `traverse` can stop anywhere in their range.
     preset
         ``"default"``, or ``"paper"``: persistent CD with Eq. 16, uncentred and unaugmented.
     objectives
@@ -48,10 +52,12 @@ class Disentangler(MachineEstimator):
         ``swap``, ``labels``, ``clamp``, ``manifold``, ``contrastive`` and ``sparsity``. The last
         five also take a weight per group, as in ``{"likelihood": 1, "labels": {"pose": 1}}``.
     features
-        The first layer: ``"pixels"``, which ``"auto"`` picks.
-    visible
-        ``"gaussian"`` units on ``n_components`` principal components, or ``"binary"`` units on
-        the pixels themselves.
+        The first layer: ``"conv"``, ``"pixels"``, ``"rbm"``, ``"omp"``, the name or folder of a
+        Hugging Face vision model, or a ``torch.nn.Module``. ``"auto"`` picks ``"conv"`` for
+        images if enough of them have a match, and otherwise ``"pixels"``.
+    visible, n_components
+        ``"gaussian"`` units, of which ``n_components`` are principal components; or for
+        ``"pixels"`` and ``"rbm"``, ``"binary"`` units on that layer's own outputs.
     image_size
         One side, or (height, width), to bring all images to.
     augment
@@ -77,6 +83,12 @@ class Disentangler(MachineEstimator):
         The constants of the contrastive, manifold and sparsity objectives.
     max_steps, batch_size, learning_rate, weight_decay
         The schedule of AdamW.
+    erase
+        Whether training ends by taking from each code what a linear probe could read there of
+        the other labelled factors.
+    drawing_steps
+        The steps in which the ``"conv"`` layer then learns to draw sharp pictures: at most
+        ``max_steps`` unless given. With 0, pictures are blurred and codes are the same.
     validation_fraction, false_accept_rate
         The share of subjects held out, and the false accepts that `verify` is calibrated to.
     device
@@ -90,6 +102,8 @@ class Disentangler(MachineEstimator):
         The choices that `fit` made.
     classes_
         The values of each labelled factor, in the order that `traverse` draws them.
+    continuous_
+        The factors that are numbers. Their ``classes_`` are steps along the scale.
     calibration_
         The threshold and probability curve of each supervised factor.
     validation_, held_out_subjects_
@@ -105,10 +119,11 @@ class Disentangler(MachineEstimator):
         groups: Mapping[str, int | None] | None = None,
         *,
         subject: str | None = None,
+        continuous: str | Sequence[str] | None = None,
         preset: str = "default",
         objectives: Weights | None = None,
-        features: str = "auto",
-        visible: str = "gaussian",
+        features: Features = "auto",
+        visible: str | None = None,
         n_components: int | None = None,
         image_size: ImageSize | None = None,
         augment: AugmentArgument = None,
@@ -121,13 +136,15 @@ class Disentangler(MachineEstimator):
         sweeps: int | None = None,
         gibbs_steps: int = 1,
         persistent: bool | None = None,
-        temperature: float = 0.1,
+        temperature: float | None = None,
         margin: float | None = None,
         sparsity_target: float = 0.05,
         max_steps: int | None = None,
         batch_size: int = 128,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
+        erase: bool | None = None,
+        drawing_steps: int | None = None,
         validation_fraction: float = 0.15,
         false_accept_rate: float = 0.01,
         device: str = "cpu",
@@ -135,6 +152,7 @@ class Disentangler(MachineEstimator):
     ) -> None:
         self.groups = groups
         self.subject = subject
+        self.continuous = continuous
         self.preset = preset
         self.objectives = objectives
         self.features = features
@@ -158,6 +176,8 @@ class Disentangler(MachineEstimator):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
+        self.erase = erase
+        self.drawing_steps = drawing_steps
         self.validation_fraction = validation_fraction
         self.false_accept_rate = false_accept_rate
         self.device = device
@@ -182,7 +202,7 @@ class Disentangler(MachineEstimator):
         rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
         device, seed = resolve_device(self.device), self._seed()
         input_format, array = InputFormat.learn(X, self.image_size)
-        supervision = supervise(X, y, pairs, len(array), self.groups, self.subject)
+        supervision = supervise(X, y, pairs, len(array), self.groups, self.subject, self.continuous)
         split = Split(np.arange(len(array)), np.arange(0), by_subject=False)
         if supervision.factors:
             subject = supervision.factors[supervision.subject]
@@ -190,10 +210,10 @@ class Disentangler(MachineEstimator):
         recipe = make_recipe(
             self.get_params(deep=False), supervision, input_format, array, split.train, seed
         )
-        network, history = fit_network(
-            array, input_format, split.train, supervision, recipe, device, callback
+        network, history, prepared = fit_network(
+            array, input_format, split.train, supervision, recipe, device, callback, self.features
         )
-        codes = network.encode(array) if supervision.factors else {}
+        codes = network.codes(network.visible(prepared)) if supervision.factors else {}
         self._adopt_readout(supervision.subject, read_out(codes, supervision, split, rate))
         self._adopt(network, recipe, history)
         return self
@@ -203,19 +223,18 @@ class Disentangler(MachineEstimator):
         return self._encode(X)
 
     def decode(self, codes: Mapping[str, ArrayLike]) -> Array:
-        """The images that have these codes, in the shape and range of the training images."""
+        """The images that have these codes, in the shape and range of the training images.
+
+        They are drawn from the codes alone, so they lack the detail that `swap` carries over.
+        """
         return self._decode(codes) if isinstance(codes, Mapping) else self.inverse_transform(codes)
 
     def predict(self, X: Inputs) -> pd.DataFrame:
-        """For each labelled factor, the known value whose mean code is nearest."""
+        """For each labelled factor, the known value or the number whose mean code is nearest."""
         codes = self.encode(X)
         if not self.classes_:
             raise InputError("This model was fitted without labels, so it has none to predict.")
-        columns = {
-            name: [classes[i] for i in nearest(codes[name], self.prototypes_[name])]
-            for name, classes in self.classes_.items()
-        }
-        return pd.DataFrame(columns)
+        return pd.DataFrame({name: self._predict(name, codes[name]) for name in self.classes_})
 
     def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
         """The cosine of the factor's codes, row by row, (N,). Higher is more alike."""
@@ -239,24 +258,28 @@ class Disentangler(MachineEstimator):
     def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
         """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""
         names = self._factors(factor)
-        a, b = self.encode(A), self.encode(B)
-        return self._decode(a | {name: b[name] for name in names})
+        a, b = self._sitters(A, B)
+        return self._redraw(a.codes | {name: b.codes[name] for name in names}, a, b, names, 1)
 
     def traverse(
-        self, A: Inputs, factor: str | None = None, values: Sequence[Label] | None = None
+        self, A: Inputs, factor: str | None = None, values: Label | Sequence[Label] | None = None
     ) -> Array:
-        """Each image at each of the factor's ``values``, by default all: (N, values, H, W)."""
+        """Each image at each of the factor's ``values``, by default all: (N, values, H, W).
+
+        A continuous factor takes any numbers in its range.
+        """
         name = self._factor(factor)
         if name not in self.classes_:
             raise InputError(f"{name!r} has no labelled values to traverse. Use interpolate.")
         classes = self.classes_[name]
-        values = classes if values is None else [values] if isinstance(values, str) else values
+        values = [values] if isinstance(values, str | int | float) else values
+        values = classes if values is None else values
         check_count("The number of values", len(values))
-        for value in values:
-            check_choice(f"value of {name!r}:", value, classes)
-        codes = self.encode(A)
-        stops = self.prototypes_[name][[classes.index(value) for value in values]]
-        return np.stack([self._decode(codes | {name: stop[None]}) for stop in stops], axis=1)
+        stops, (a,) = self._codes_of(name, values), self._sitters(A)
+        changed = (a.codes | {name: stop[None]} for stop in stops)
+        if name == self.subject_:  # There is no picture of those subjects to take detail from.
+            return np.stack([self._decode(codes) for codes in changed], axis=1)
+        return np.stack([self._redraw(codes, a, a, [name], 0) for codes in changed], axis=1)
 
     def interpolate(
         self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None, steps: int = 8
@@ -264,13 +287,49 @@ class Disentangler(MachineEstimator):
         """``A`` as the factor moves from its own to that of ``B``: (N, steps, H, W)."""
         names = self._factors(factor)
         shares = np.linspace(0, 1, check_count("steps", steps, minimum=2))
-        a, b = self.encode(A), self.encode(B)
-        ends = {name: align_rows(a[name], b[name]) for name in names}
-        frames = [
-            self._decode(a | {n: start + share * (end - start) for n, (start, end) in ends.items()})
-            for share in shares
-        ]
+        a, b = self._sitters(A, B)
+        frames = []
+        for share in shares.tolist():
+            between = {n: a.codes[n] + share * (b.codes[n] - a.codes[n]) for n in names}
+            frames.append(self._redraw(a.codes | between, a, b, names, share))
         return np.stack(frames, axis=1)
+
+    def _predict(self, name: str, codes: Array) -> list[Label]:
+        classes, prototypes = self.classes_[name], self.prototypes_[name]
+        if name in self.continuous_:
+            return list(read_numbers(codes, classes, prototypes).tolist())
+        return [classes[i] for i in nearest(codes, prototypes)]
+
+    def _codes_of(self, name: str, values: Sequence[Label]) -> Array:
+        classes, prototypes = self.classes_[name], self.prototypes_[name]
+        if name not in self.continuous_:
+            for value in values:
+                check_choice(f"value of {name!r}:", value, classes)
+            return prototypes[[classes.index(value) for value in values]]
+        numbers, low, high = as_numbers("values", values), float(classes[0]), float(classes[-1])
+        if not ((low <= numbers) & (numbers <= high)).all():
+            raise InputError(f"{name!r} can be drawn from {low:g} to {high:g}; got {values}.")
+        return codes_at(numbers, classes, prototypes)
+
+    def _sitters(self, *inputs: Inputs) -> list[Sitter]:
+        """Each input with its codes, all brought to one length."""
+        self._network.layer.require_drawing()
+        arrays = [self.as_array(X) for X in inputs]
+        return [
+            Sitter(images, self._network.encode(array)).repeated()
+            for images, array in zip(align_rows(*arrays), arrays, strict=True)
+        ]
+
+    def _redraw(self, codes: Codes, a: Sitter, b: Sitter, taken: list[str], share: float) -> Array:
+        """Draw ``codes``, with the detail of whichever pictures the subject's code came from."""
+        codes = Sitter(a.images, codes).repeated().codes
+        share = share if self.subject_ in taken else 0.0
+        drawings = [
+            weight * self._network.redraw(*sitter, codes)
+            for sitter, weight in ((a, 1 - share), (b, share))
+            if weight
+        ]
+        return np.asarray(np.sum(drawings, axis=0))
 
     def _factor(self, factor: str | None) -> str:
         check_is_fitted(self)
@@ -295,18 +354,20 @@ class Disentangler(MachineEstimator):
         self.calibration_ = readout.calibration
         self.validation_ = readout.validation
         self.held_out_subjects_ = readout.held_out_subjects
+        self.continuous_ = readout.continuous
 
     def _to_archive(self) -> Archive:
         archive = super()._to_archive()
-        names = ("subject", "classes", "calibration", "validation", "held_out_subjects")
+        names = ["subject", "classes", "calibration", "validation", "held_out_subjects"]
+        names += ["continuous"] if self.continuous_ else []
         archive.settings["readout"] = {name: as_json(getattr(self, f"{name}_")) for name in names}
         for i, prototypes in enumerate(self.prototypes_.values()):
             archive.tensors[f"{_PROTOTYPES}{i}"] = torch.tensor(prototypes)
         return archive
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        model = super()._from_archive(archive)
+    def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
+        model = super()._from_archive(archive, module)
         stored, tensors = archive.settings["readout"], tensors_under(_PROTOTYPES, archive)
         prototypes = [tensors[str(i)].numpy() for i in range(len(tensors))]
         model._adopt_readout(stored["subject"], restore_readout(stored, prototypes))

@@ -1,7 +1,7 @@
-"""Fits a first layer, then a machine on top of it."""
+"""Fits a first layer, then a machine on top of it, then any painter."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,17 +12,28 @@ from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import DivergenceError, InputError
 from unbraid.estimators.batches import Batches
+from unbraid.estimators.erasure import erase_leaks
+from unbraid.estimators.layers import Features, fit_layer, make_layer, seeded
 from unbraid.estimators.network import Network
+from unbraid.estimators.painting import fit_painter
 from unbraid.estimators.recipes import Recipe
 from unbraid.estimators.supervision import Supervision
-from unbraid.features import FirstLayer, PrincipalPixels, RawPixels
 from unbraid.machines import DisentanglingMachine, initialise
 from unbraid.objectives import Objective
 from unbraid.training import Progress, train
 
 _SAMPLE_SIZE = 4000
+_MAX_ERASING_ROWS = 8000
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
+
+
+class Fitted(NamedTuple):
+    """What training leaves, on the CPU."""
+
+    network: Network
+    history: list[dict[str, float]]
+    prepared: Tensor  # every row
 
 
 def fit_network(
@@ -33,37 +44,41 @@ def fit_network(
     recipe: Recipe,
     device: torch.device,
     callback: Callable[[Progress], None] | None,
-) -> tuple[Network, list[dict[str, float]]]:
-    """Train on ``rows`` of the array. Returns the network, on the CPU, and its losses."""
-    layer: FirstLayer = (
-        RawPixels(input_format.tensor_shape)
-        if recipe.visible == "binary"
-        else PrincipalPixels(input_format.tensor_shape, recipe.n_components, recipe.max_side)
-    )
-    prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
-    setup = torch.Generator().manual_seed(recipe.seed)
-    sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, setup)
-    layer.fit(sample, recipe.seed)
-    visible = layer.encode(sample)
-
-    machine = DisentanglingMachine(
-        layer.n_visible,
-        recipe.groups,
-        recipe.n_factors,
-        visible=layer.units,
-        visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
-        generator=setup,
-    )
-    initialise(machine, visible)
-    network = Network(input_format, layer, machine, recipe.sweeps, from_zero=not recipe.centred)
-
-    generator = torch.Generator(device).manual_seed(recipe.seed + 1)
+    features: Features = "pixels",
+) -> Fitted:
+    """Train on ``rows`` of the array."""
     factors, _, subject = supervision
-    batches = Batches(network.to(device), prepared, rows, factors, subject, recipe, generator)
-    objective = Objective(machine, network.infer, recipe.objective, generator)
-    history = train(network, lambda step: objective(batches.at(step)), recipe.schedule, callback)
-    _check_health(network.cpu().eval(), visible, recipe)
-    return network, history
+    with seeded(recipe.seed, device):
+        layer = make_layer(recipe.layer, features, input_format)
+        prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
+        setup = torch.Generator().manual_seed(recipe.seed)
+        sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, setup)
+        fit_layer(layer, sample, recipe.seed, recipe.schedule.steps)
+        machine = DisentanglingMachine(
+            layer.n_visible,
+            recipe.groups,
+            recipe.n_factors,
+            visible=layer.units,
+            visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
+            generator=setup,
+        )
+        network = Network(input_format, layer, machine, recipe.sweeps, not recipe.centred)
+        initialise(machine, network.eval().visible(sample))
+
+        generator = torch.Generator(device).manual_seed(recipe.seed + 1)
+        network.to(device).train()
+        batches = Batches(network, prepared, rows, factors, subject, recipe, generator)
+        objective = Objective(machine, network.infer, recipe.objective, generator)
+        history = train(network, lambda at: objective(batches.at(at)), recipe.schedule, callback)
+        _check_health(network, network.cpu().eval().visible(sample), recipe)
+
+        if recipe.erase and len(factors) > 1:
+            some = np.random.default_rng(recipe.seed).permutation(rows)[:_MAX_ERASING_ROWS]
+            erase_leaks(network, network.visible(prepared[some]), some, factors, subject)
+        if recipe.drawing_steps:
+            visible = network.visible(prepared)
+            fit_painter(network, array, visible, supervision, recipe, device, callback)
+    return Fitted(network, history, prepared)
 
 
 def sample_inputs(

@@ -3,6 +3,9 @@
 import os
 from typing import TypeAlias
 
+import torch
+from torch import nn
+
 from unbraid.errors import InputError
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matching import Matcher
@@ -17,12 +20,19 @@ _KINDS: dict[str, type[Stored]] = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Stored:
-    """Open a model or a gallery that ``save`` stored."""
+def load(path: str | os.PathLike[str], *, features: nn.Module | None = None) -> Stored:
+    """Open a model or a gallery that ``save`` stored.
+
+    If its first layer is your own module, pass one of the same class as ``features``. The stored
+    weights go into a copy of it.
+    """
     archive = read_archive(path)
     if archive.kind not in _KINDS:
         raise InputError(f"{path} holds a {archive.kind!r}, which needs a newer unbraid.")
     try:
-        return _KINDS[archive.kind]._from_archive(archive)
+        with torch.random.fork_rng([]):  # Layers draw weights that the stored ones replace.
+            return _KINDS[archive.kind]._from_archive(archive, features)
+    except InputError as error:
+        raise InputError(f"Cannot open {path}: {error}") from error
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is damaged: its parts do not fit together ({error}).") from error

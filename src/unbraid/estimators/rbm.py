@@ -71,7 +71,7 @@ class RBM(MachineEstimator):
         recipe = make_recipe(
             arguments | self.get_params(), supervision, input_format, array, rows, self._seed()
         )
-        network, history = fit_network(
+        network, history, _ = fit_network(
             array, input_format, rows, supervision, recipe, device, callback
         )
         self._adopt(network, recipe, history)

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.interpolate import make_interp_spline
 
 from unbraid.data import Factor, Split
 from unbraid.data.factors import UNKNOWN, Label
 from unbraid.estimators.network import Array, Codes
 from unbraid.estimators.supervision import Supervision
-from unbraid.metrics import Calibration, Separation, calibrate, comparisons, separation
+from unbraid.metrics import Calibration, Separation, calibrate, comparisons, nearest, separation
+
+_PLACES_PER_STEP = 30
 
 
 class Readout(NamedTuple):
@@ -20,6 +24,7 @@ class Readout(NamedTuple):
     calibration: dict[str, Calibration]
     validation: Separation | None
     held_out_subjects: list[Label]
+    continuous: list[str]
 
 
 def read_out(codes: Codes, supervision: Supervision, split: Split, rate: float) -> Readout:
@@ -49,6 +54,7 @@ def read_out(codes: Codes, supervision: Supervision, split: Split, rate: float) 
         calibration,
         validation,
         classes_present(held_out[subject]) if split.by_subject else [],
+        [name for name, factor in factors.items() if factor.numbers is not None],
     )
 
 
@@ -60,7 +66,20 @@ def restore_readout(stored: Mapping[str, Any], prototypes: list[Array]) -> Reado
         {name: Calibration(**values) for name, values in stored["calibration"].items()},
         None if stored["validation"] is None else Separation.from_dict(stored["validation"]),
         stored["held_out_subjects"],
+        stored.get("continuous", []),
     )
+
+
+def codes_at(numbers: ArrayLike, steps: list[Label], prototypes: Array) -> Array:
+    """A continuous factor's codes at these numbers, on the line through its steps' mean codes."""
+    return np.asarray(make_interp_spline(steps, prototypes, k=1)(numbers), dtype=np.float32)
+
+
+def read_numbers(codes: Array, steps: list[Label], prototypes: Array) -> NDArray[np.float64]:
+    """The number at which that line is nearest to each code."""
+    places = np.arange(_PLACES_PER_STEP * (len(steps) - 1) + 1) / _PLACES_PER_STEP
+    numbers = np.interp(places, np.arange(len(steps)), np.array(steps, dtype=float))
+    return np.asarray(numbers[nearest(codes, codes_at(numbers, steps, prototypes))])
 
 
 def _class_means(codes: Array, factor: Factor) -> Array:

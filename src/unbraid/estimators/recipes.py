@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share, listing
+from unbraid.estimators.layers import LayerRecipe, layer_kind
 from unbraid.estimators.settings import (
-    FEATURES,
+    check_unwarped,
     make_augmentation,
+    make_layer_recipe,
     make_schedule,
     noise_tolerance,
-    working_side,
 )
 from unbraid.estimators.supervision import Supervision
 from unbraid.machines import Group
-from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
+from unbraid.machines.units import LABEL_UNITS
 from unbraid.metrics import auroc, comparisons
 from unbraid.objectives import GROUP_TERMS, TERMS, ObjectiveSettings
 from unbraid.training import Schedule
@@ -38,6 +39,8 @@ _DEFAULT: dict[str, Any] = {
     "n_factors": 256,
     "learning_rate": 3e-3,
     "weight_decay": 0.05,
+    "temperature": 0.1,
+    "erase": True,
 }
 PRESETS = {
     "default": _DEFAULT,
@@ -51,8 +54,11 @@ PRESETS = {
         "subject_noise": 0.0,
         "augment": False,
         "learning_rate": 1e-3,
+        "erase": False,
     },
 }
+_MINOR_WEIGHT = 0.3
+_MAX_DRAWING_STEPS = 1200
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,7 @@ class Recipe:
 
     groups: list[Group]
     n_factors: int
-    visible: str
-    n_components: int
-    max_side: int
+    layer: LayerRecipe
     centred: bool  # Centred units and mean field that starts from the additive input.
     sweeps: int
     objective: ObjectiveSettings
@@ -72,6 +76,8 @@ class Recipe:
     subject_noise: float
     batch_size: int
     schedule: Schedule
+    erase: bool
+    drawing_steps: int
     seed: int
 
 
@@ -85,12 +91,15 @@ def make_recipe(
 ) -> Recipe:
     """Check a `Disentangler`'s arguments, and choose those that are None from the training rows."""
     check_choice("preset", arguments["preset"], PRESETS)
-    check_choice("first layer", arguments["features"], FEATURES)
-    check_choice("kind of visible unit", arguments["visible"], VISIBLE_UNITS)
     check_choice("kind of label unit", arguments["label_units"], LABEL_UNITS)
     given = {name: value for name, value in arguments.items() if value is not None}
-    chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(len(rows)), **given}
-    is_gaussian = chosen["visible"] == "gaussian"
+    preset, subject = arguments["preset"], supervision.factors.get(supervision.subject)
+    n_matched = subject.restricted_to(rows).n_matched if subject else 0
+    is_open = preset == "default" and given.get("visible") != "binary"
+    kind = layer_kind(arguments["features"], input_format, n_matched * is_open)
+    chosen = PRESETS[preset] | _usual_for(kind, preset, supervision, len(rows)) | given
+    layer = make_layer_recipe(kind, chosen, input_format)
+    is_gaussian = layer.units == "gaussian"
     if "noise" not in given:
         chosen["noise"] *= noise_tolerance(input_format) if is_gaussian else 0.0
     if not (is_gaussian and supervision.factors):
@@ -102,12 +111,12 @@ def make_recipe(
 
     objective = _objective(chosen, supervision, is_preset="objectives" not in given)
     augmentation = make_augmentation(chosen["augment"], "augment" in given, input_format.is_image)
+    check_unwarped(kind, augmentation)
+    schedule = make_schedule(chosen)
     return Recipe(
         groups=_groups(chosen, supervision, objective),
         n_factors=check_count("n_factors", chosen["n_factors"]) if chosen["three_way"] else 0,
-        visible=chosen["visible"],
-        n_components=check_count("n_components", chosen["n_components"]),
-        max_side=working_side(input_format),
+        layer=layer,
         centred=chosen["centred"],
         sweeps=check_count("sweeps", chosen["sweeps"]),
         objective=objective,
@@ -115,13 +124,41 @@ def make_recipe(
         noise=check_number("noise", chosen["noise"]),
         subject_noise=check_share("subject_noise", chosen["subject_noise"]),
         batch_size=check_count("batch_size", chosen["batch_size"], minimum=4),
-        schedule=make_schedule(chosen),
+        schedule=schedule,
+        erase=bool(chosen["erase"]),
+        drawing_steps=_drawing_steps(given, kind == "conv" and n_matched > 0),
         seed=seed,
     )
 
 
-def _usual_steps(n_rows: int) -> int:
-    return min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))
+def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) -> dict[str, Any]:
+    """The defaults that depend on the first layer."""
+    usual: dict[str, Any] = {"max_steps": min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))}
+    if kind == "rbm" and preset == "paper":
+        usual["visible"] = "binary"
+    if kind == "pretrained":
+        usual |= {"augment": False, "n_components": 400}
+    if kind in ("conv", "module"):
+        steps = 100 * math.ceil(math.sqrt(n_rows) / 7)
+        usual |= {"max_steps": min(max(steps, 600), 10_000), "n_components": 64, "subject_noise": 0}
+    if kind in ("conv", "module") and preset == "default":
+        # A learned layer spends itself on whichever terms weigh most, and the subject is hardest.
+        weights = {
+            name: 1.0 if name == supervision.subject else _MINOR_WEIGHT
+            for name in supervision.factors
+        }
+        objectives = {"likelihood": 0.1, "contrastive": weights, "swap": 1.0}
+        usual |= {"objectives": objectives, "temperature": 0.07, "weight_decay": 0.2}
+    return usual
+
+
+def _drawing_steps(given: Mapping[str, Any], has_painter: bool) -> int:
+    if "drawing_steps" not in given:
+        return min(given.get("max_steps", _MAX_DRAWING_STEPS), _MAX_DRAWING_STEPS) * has_painter
+    steps = check_count("drawing_steps", given["drawing_steps"], minimum=0)
+    if steps and not has_painter:
+        raise InputError("drawing_steps needs features='conv', and labels or pairs.")
+    return steps
 
 
 def _usual_subject_noise(array: NDArray[Any], rows: Rows, supervision: Supervision) -> float:

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 from unbraid.data import Augmentation, InputFormat
 from unbraid.errors import InputError, check_choice, check_count, check_number
+from unbraid.estimators.layers import LayerRecipe, working_side
+from unbraid.machines.units import VISIBLE_UNITS
 from unbraid.training import Schedule
 
 AugmentArgument: TypeAlias = bool | str | Sequence[str] | Mapping[str, float] | None
 
-FEATURES = ("auto", "pixels")
 _USUAL_AUGMENTATION = {"shift": 0.03, "rotate": 4.0, "zoom": 0.06, "mirror": False}
-_WORKING_SIDE = 48
 
 
 def make_schedule(chosen: Mapping[str, Any]) -> Schedule:
@@ -23,9 +23,23 @@ def make_schedule(chosen: Mapping[str, Any]) -> Schedule:
     )
 
 
-def working_side(input_format: InputFormat) -> int:
-    """The longest side at which the first layer sees images."""
-    return max(input_format.shape[:2]) if input_format.resizes else _WORKING_SIDE
+def make_layer_recipe(
+    kind: str, chosen: Mapping[str, Any], input_format: InputFormat
+) -> LayerRecipe:
+    units = chosen.get("visible", "gaussian")
+    check_choice("kind of visible unit", units, VISIBLE_UNITS)
+    if units == "binary" and kind not in ("pixels", "rbm"):
+        raise InputError("visible='binary' needs features='pixels' or features='rbm'.")
+    n_components = check_count("n_components", chosen["n_components"])
+    return LayerRecipe(kind, units, n_components, working_side(kind, input_format))
+
+
+def check_unwarped(kind: str, *changes: Augmentation) -> None:
+    if kind == "pretrained" and any(change != Augmentation() for change in changes):
+        raise InputError(
+            "A pretrained first layer meets each image once, so images cannot be changed in "
+            "training. Leave out augment and transformation."
+        )
 
 
 def noise_tolerance(input_format: InputFormat) -> float:

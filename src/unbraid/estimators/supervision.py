@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pair_arrays
@@ -38,6 +38,7 @@ def supervise(
     n_rows: int,
     groups: Mapping[str, int | None] | None,
     subject: str | None,
+    continuous: str | Sequence[str] | None = None,
 ) -> Supervision:
     """Check the labels and pairs against the ``groups`` and ``subject`` arguments."""
     named = isinstance(groups, Mapping) and groups and all(isinstance(g, str) for g in groups)
@@ -51,7 +52,12 @@ def supervise(
             check_choice("factor in the pairs:", name, groups)
         columns = {name: column for name, column in columns.items() if name in groups}
 
-    factors = make_factors(columns, tables, n_rows)
+    continuous = [continuous] if isinstance(continuous, str) else continuous or []
+    if not isinstance(continuous, Sequence):
+        raise InputError(f"continuous must name factors, like ['pan', 'tilt']; got {continuous!r}.")
+    for name in continuous:
+        check_choice("labelled factor in continuous:", name, columns)
+    factors = make_factors(columns, tables, n_rows, continuous)
     for factor in factors.values():
         factor.check_learnable()
     wanted: dict[str, int | None] = dict.fromkeys(factors) if groups is None else dict(groups)
@@ -59,7 +65,8 @@ def supervise(
         wanted[FREE_GROUP + "_" * (FREE_GROUP in wanted)] = None
 
     if subject is None:
-        subject = max(factors, key=lambda name: factors[name].n_values, default=next(iter(wanted)))
+        ranks = {name: (name not in continuous, each.n_values) for name, each in factors.items()}
+        subject = max(ranks, key=ranks.__getitem__, default=next(iter(wanted)))
     check_choice("subject", subject, factors or wanted)
     sizes = {
         name: (_SUBJECT_SIZE if name == subject else _GROUP_SIZE)

@@ -49,7 +49,8 @@ def evaluate(
         model._require_one_size("evaluate")
     array = model.as_array(X)
     columns, tables = known_about(X, y, pairs, len(array), model._factor(None))
-    factors = make_factors(columns, tables, len(array))
+    continuous = model.continuous_ if isinstance(model, Disentangler) else []
+    factors = make_factors(columns, tables, len(array), continuous)
     subject = factors.get(model.subject_)
     compared = _comparisons(factors, tables, subject)
     if isinstance(model, Matcher):
@@ -78,6 +79,7 @@ def _measure_disentangler(
             retrieval(codes[name], factors[name]),
             model.calibration_.get(name),
             _accuracy(model, factors[name], codes[name]),
+            _mean_error(model, factors[name], codes[name]),
         )
         for name, pairs in compared.items()
         if name in codes
@@ -106,7 +108,7 @@ def _measure_matcher(
         model.calibration_.get(model.factor_),
     )
     cells = {other: Cell(auroc(scores[other], pairs.match)) for other, pairs in compared.items()}
-    own = _evaluate_factor(compared[name], scores[name], array, found, calibration, accuracy=None)
+    own = _evaluate_factor(compared[name], scores[name], array, found, calibration)
     return {name: own}, {name: cells}
 
 
@@ -144,7 +146,8 @@ def _evaluate_factor(
     array: NDArray[Any],
     found: Retrieval,
     calibration: Calibration | None,
-    accuracy: float | None,
+    accuracy: float | None = None,
+    mean_error: float | None = None,
 ) -> FactorEvaluation:
     match = compared.match
     threshold = false_accepts = true_accepts = None
@@ -163,6 +166,7 @@ def _evaluate_factor(
         accuracy=accuracy,
         n_pairs=len(scores),
         sampled=compared.sampled,
+        mean_error=mean_error,
     )
 
 
@@ -171,9 +175,15 @@ def _accuracy(model: Disentangler, factor: Factor, codes: Array) -> float | None
     known = {str(label): i for i, label in enumerate(model.classes_.get(factor.name, []))}
     positions = [known.get(str(label), UNKNOWN) for label in factor.classes]
     truth = np.array([*positions, UNKNOWN])[factor.labels]
-    if not (scored := truth != UNKNOWN).any():
+    if factor.numbers is not None or not (scored := truth != UNKNOWN).any():
         return None
     return float((nearest(codes[scored], model.prototypes_[factor.name]) == truth[scored]).mean())
+
+
+def _mean_error(model: Disentangler, factor: Factor, codes: Array) -> float | None:
+    if factor.numbers is None:
+        return None
+    return float(np.nanmean(np.abs(factor.numbers - np.array(model._predict(factor.name, codes)))))
 
 
 def _count_seen(model: Disentangler | Matcher, subject: Factor) -> int:

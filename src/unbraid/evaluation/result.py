@@ -19,6 +19,7 @@ class FactorEvaluation:
     accuracy: float | None  # of ``predict``, on the values that the model knows
     n_pairs: int
     sampled: bool  # whether the pairs come from a sample of the images
+    mean_error: float | None = None  # of ``predict``, in a continuous factor's own units
 
 
 @dataclass(frozen=True)

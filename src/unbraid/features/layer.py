@@ -5,16 +5,19 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from unbraid.errors import InputError
+
 
 class FirstLayer(nn.Module, ABC):
-    """Maps inputs in 0..1, (N, C, H, W) or (N, D), to visible units and back.
+    """Maps inputs in 0..1, (N, C, H, W) or (N, D), to visible units, and if it can, back.
 
     Inputs pass through `prepare` once, then through augmentation and `encode` at every step.
-    Any parameters are trained with the machine.
+    Parameters that require a gradient are trained with the machine.
     """
 
     kind: ClassVar[str]  # its name in a stored model
-    units: ClassVar[str]  # the kind of visible unit that its output is
+    draws: ClassVar[bool] = True  # whether it has a `decode`
+    units = "gaussian"  # the kind of visible unit that its output is
 
     @property
     @abstractmethod
@@ -26,7 +29,7 @@ class FirstLayer(nn.Module, ABC):
         """Constructor arguments, as JSON, for a layer that can load this one's state."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
-        """Fixed preprocessing that leaves an image an image."""
+        """Fixed preprocessing. Augmentation needs it to leave an image an image."""
         return inputs
 
     def fit(self, prepared: Tensor, seed: int) -> None:
@@ -36,6 +39,21 @@ class FirstLayer(nn.Module, ABC):
     def encode(self, prepared: Tensor) -> Tensor:
         """Visible units, (N, n_visible)."""
 
-    @abstractmethod
+    def target(self, prepared: Tensor, augmented: Tensor) -> Tensor:
+        """What the machine should draw for these inputs, given their units after augmentation.
+
+        It carries no gradient: a learned layer could otherwise make itself easy to draw.
+        """
+        return self.encode(prepared).detach()
+
     def decode(self, visible: Tensor) -> Tensor:
         """The inputs that these visible units stand for."""
+        self.require_drawing()
+        raise NotImplementedError
+
+    def require_drawing(self) -> None:
+        if not self.draws:
+            raise InputError(
+                f"The {self.kind!r} first layer cannot draw pictures. Fit a model with "
+                "features='conv' for that, or with 'pixels' or 'rbm'."
+            )

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
-from torch.nn import functional
 
+from unbraid.features.filters import reduced_shape, resize
 from unbraid.features.layer import FirstLayer
 
 # Weaker components than this, against the first, are rounding error.
@@ -47,7 +47,6 @@ class PrincipalPixels(FirstLayer):
     """
 
     kind = "principal-pixels"
-    units = "gaussian"
     mean: Tensor  # (inputs,)
     directions: Tensor  # (inputs, components), orthonormal
     scales: Tensor  # (components,)
@@ -56,8 +55,7 @@ class PrincipalPixels(FirstLayer):
         super().__init__()
         self.shape = tuple(shape)
         self.max_side = max_side
-        ratio = min(1.0, max_side / max(shape[1:], default=1))
-        self.reduced = (shape[0], *(max(1, round(side * ratio)) for side in shape[1:]))
+        self.reduced = reduced_shape(shape, max_side)
         n_inputs = math.prod(self.reduced)
         n_components = min(n_components, n_inputs)
         self.register_buffer("mean", torch.zeros(n_inputs))
@@ -72,7 +70,7 @@ class PrincipalPixels(FirstLayer):
         return {"shape": self.shape, "n_components": self.n_visible, "max_side": self.max_side}
 
     def prepare(self, inputs: Tensor) -> Tensor:
-        return _resize(inputs, self.reduced)
+        return resize(inputs, self.reduced)
 
     def fit(self, prepared: Tensor, seed: int) -> None:
         rows = prepared.flatten(1)
@@ -90,11 +88,4 @@ class PrincipalPixels(FirstLayer):
 
     def decode(self, visible: Tensor) -> Tensor:
         rows = (visible * self.scales) @ self.directions.T + self.mean
-        return _resize(rows.view(-1, *self.reduced), self.shape)
-
-
-def _resize(inputs: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if inputs.shape[1:] == shape:
-        return inputs
-    resized: Tensor = functional.interpolate(inputs, shape[1:], mode="bicubic", antialias=True)
-    return resized
+        return resize(rows.view(-1, *self.reduced), self.shape)

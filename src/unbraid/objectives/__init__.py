@@ -13,6 +13,7 @@ from unbraid.objectives.pairs import (
     pair_loss,
     three_way_divergence,
 )
+from unbraid.objectives.pictures import picture_loss
 from unbraid.objectives.sparsity import sparsity_loss
 from unbraid.objectives.swap import swap_loss
 
@@ -32,6 +33,7 @@ __all__ = [
     "label_loss",
     "manifold_loss",
     "pair_loss",
+    "picture_loss",
     "sparsity_loss",
     "swap_loss",
     "three_way_divergence",

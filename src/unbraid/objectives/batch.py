@@ -9,11 +9,13 @@ from torch import Generator, Tensor
 class Relation(NamedTuple):
     """Which rows of a batch match in one factor, and which differ: two (N, N) boolean masks.
 
-    A pair in neither is unknown, and so is a row with itself.
+    A pair in neither is unknown, and so is a row with itself. For a factor that is a number,
+    ``gaps`` holds each pair's difference in standard deviations.
     """
 
     match: Tensor
     differ: Tensor
+    gaps: Tensor | None = None
 
 
 class Batch(NamedTuple):

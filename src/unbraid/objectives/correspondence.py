@@ -8,6 +8,7 @@ from unbraid.objectives.batch import Relation
 
 # Keeps the square root's gradient finite where two codes coincide.
 _MIN_SQUARED_DISTANCE = 1e-12
+_NEAR = 0.25  # in standard deviations of a factor that is a number
 
 
 def manifold_loss(codes: Tensor, relation: Relation, margin: float) -> Tensor:
@@ -19,13 +20,19 @@ def manifold_loss(codes: Tensor, relation: Relation, margin: float) -> Tensor:
 
 
 def contrastive_loss(codes: Tensor, relation: Relation, temperature: float) -> Tensor:
-    """Supervised contrastive loss on cosines: each row must pick its matches out of the batch."""
+    """Supervised contrastive loss on cosines: each row must pick its matches out of the batch.
+
+    Where the factor is a number, rows match as far as they are near, so codes lie along a curve.
+    """
     unit = functional.normalize(codes, dim=1)
     unknown = ~(relation.match | relation.differ)
     # Finite, so that a row with no known partner gives zeros and not NaN.
     logits = (unit @ unit.T / temperature).masked_fill(unknown, torch.finfo(codes.dtype).min / 2)
-    n_matches = relation.match.sum(1)
-    per_row = -(logits.log_softmax(1) * relation.match).sum(1) / n_matches.clamp(min=1)
+    matches = relation.match
+    if relation.gaps is not None:
+        matches = (-(relation.gaps / _NEAR).square() / 2).exp() * ~unknown
+    n_matches = matches.sum(1)
+    per_row = -(logits.log_softmax(1) * matches).sum(1) / n_matches.clamp(min=1)
     return _mean_over(per_row, n_matches > 0)
 
 

@@ -36,6 +36,7 @@ class Progress(NamedTuple):
     step: int  # counted from 1
     steps: int
     losses: dict[str, float]
+    stage: str = "Training"  # then "Drawing", counted anew, if the model has a painter
 
 
 def train(
@@ -44,13 +45,14 @@ def train(
     schedule: Schedule,
     callback: Callable[[Progress], None] | None = None,
     constrain: Callable[[], None] | None = None,
+    stage: str = "Training",
 ) -> list[dict[str, float]]:
     """Lower the sum of ``losses_at(step)`` by changing the module's parameters.
 
     ``constrain`` is called after each update. Returns each loss averaged over about a hundred
     stretches of the run. Raises `DivergenceError` as soon as one is not finite.
     """
-    parameters = [parameter for parameter in module.parameters() if parameter.numel()]
+    parameters = [each for each in module.parameters() if each.requires_grad and each.numel()]
     optimizer = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
     stretch = math.ceil(schedule.steps / _HISTORY_LENGTH)
     history: list[dict[str, float]] = []
@@ -78,5 +80,6 @@ def train(
             history.append({"step": step + 1, **means})
             recent = []
         if callback is not None:
-            callback(Progress(step + 1, schedule.steps, values))
+            callback(Progress(step + 1, schedule.steps, values, stage))
+    optimizer.zero_grad()
     return history

@@ -10,13 +10,12 @@ from torch import Tensor
 from unbraid.data.factors import Rows
 from unbraid.errors import DivergenceError, InputError
 from unbraid.estimators.fitting import sample_inputs
+from unbraid.estimators.layers import Features, fit_layer, make_layer
 from unbraid.estimators.matching.batches import PairBatches
 from unbraid.estimators.matching.network import PairNetwork, Side
 from unbraid.estimators.matching.recipes import PairRecipe
 from unbraid.estimators.matching.sources import PairSource
 from unbraid.estimators.rbm import RBM
-from unbraid.estimators.settings import working_side
-from unbraid.features import PrincipalPixels
 from unbraid.machines import MatchingMachine
 from unbraid.objectives import PairObjective
 from unbraid.training import Progress, train
@@ -38,12 +37,13 @@ def fit_pair_network(
     recipe: PairRecipe,
     device: torch.device,
     callback: Callable[[Progress], None] | None,
+    features: Features,
 ) -> Fitted:
     """Train on pairs from ``rows`` of the source."""
     if not source.same_row:
         _check_pairs_remain(source, rows)
     setup = torch.Generator().manual_seed(recipe.seed)
-    sides, prepared = _fit_sides(source, rows, recipe, setup)
+    sides, prepared = _fit_sides(source, rows, recipe, features, setup)
     machine = MatchingMachine(
         sides[0].n_visible,
         sides[-1].n_visible,
@@ -53,7 +53,7 @@ def fit_pair_network(
         offset=recipe.offset,
         generator=setup,
     )
-    network = PairNetwork(sides, machine).to(device)
+    network = PairNetwork(sides, machine).to(device).train()
     generator = torch.Generator(device).manual_seed(recipe.seed + 1)
     batches = PairBatches(network, prepared, source, rows, recipe, generator)
     objective = PairObjective(network.score, recipe.objective, generator).to(device)
@@ -64,6 +64,7 @@ def fit_pair_network(
         callback,
         constrain=machine.renormalise,
     )
+    network.eval()
     _check_health(_relations(machine, batches, 1), recipe)
     stacked = None
     if recipe.stacked_units:
@@ -74,7 +75,7 @@ def fit_pair_network(
             device=str(device),
             random_state=recipe.seed,
         ).fit(relations)
-    return Fitted(network.cpu().eval(), history, stacked)
+    return Fitted(network.cpu(), history, stacked)
 
 
 def _check_pairs_remain(source: PairSource, rows: Rows) -> None:
@@ -86,12 +87,16 @@ def _check_pairs_remain(source: PairSource, rows: Rows) -> None:
 
 
 def _fit_sides(
-    source: PairSource, rows: Rows, recipe: PairRecipe, generator: torch.Generator
+    source: PairSource,
+    rows: Rows,
+    recipe: PairRecipe,
+    features: Features,
+    generator: torch.Generator,
 ) -> tuple[list[Side], tuple[Tensor, Tensor]]:
     """The fitted sides, and each side's prepared inputs."""
     sides = [
-        Side(each, PrincipalPixels(each.tensor_shape, recipe.n_components, working_side(each)))
-        for each in source.formats
+        Side(each, make_layer(layer, features, each))
+        for each, layer in zip(source.formats, recipe.layers, strict=True)
     ]
     x = sides[0].prepare(source.x)
     y = x if source.y is source.x else sides[-1].prepare(source.y)
@@ -100,7 +105,7 @@ def _fit_sides(
         sample = sample_inputs(y, rows, recipe.augmentation, recipe.seed, generator)
         samples.append(recipe.transformation.warp(sample, generator))
     for side, sample in zip(sides, samples if sides[1:] else [torch.cat(samples)], strict=True):
-        side.layer.fit(sample, recipe.seed)
+        fit_layer(side.layer, sample, recipe.seed, recipe.schedule.steps)
     return sides, (x, y)
 
 

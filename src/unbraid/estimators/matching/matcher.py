@@ -16,14 +16,14 @@ from unbraid.data.factors import Label
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, check_choice, check_number
 from unbraid.estimators.base import (
-    NETWORK,
     StoredEstimator,
     align_rows,
     as_json,
     nest,
     nested,
-    tensors_under,
+    restore,
 )
+from unbraid.estimators.layers import Features, seeded
 from unbraid.estimators.matching.fitting import Fitted, fit_pair_network
 from unbraid.estimators.matching.network import PairNetwork
 from unbraid.estimators.matching.readout import PairReadout, read_out_pairs, split_source
@@ -69,7 +69,10 @@ class Matcher(StoredEstimator):
         ``"affine"``, any of ``"shift"``, ``"rotate"`` and ``"zoom"``, or a dict of their limits.
     stacked_units
         The size of a second layer, an RBM that is trained on the relation codes.
-    features, n_components, image_size, augment, noise, gibbs_steps, sparsity_target
+    features
+        As for `Disentangler`, but ``"auto"`` stays on ``"pixels"`` for `fit_pairs`, and for pairs
+        that only a ``transformation`` makes.
+    n_components, image_size, augment, noise, gibbs_steps, sparsity_target
         As for `Disentangler`.
     max_steps, batch_size, learning_rate, weight_decay
         The schedule of AdamW. A batch is ``batch_size`` pairs.
@@ -106,7 +109,7 @@ class Matcher(StoredEstimator):
         objectives: Mapping[str, float] | None = None,
         transformation: AugmentArgument = None,
         stacked_units: int = 0,
-        features: str = "auto",
+        features: Features = "auto",
         n_components: int | None = None,
         image_size: ImageSize | None = None,
         augment: AugmentArgument = None,
@@ -114,7 +117,7 @@ class Matcher(StoredEstimator):
         gibbs_steps: int = 1,
         sparsity_target: float = 0.05,
         max_steps: int | None = None,
-        batch_size: int = 128,
+        batch_size: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         validation_fraction: float = 0.15,
@@ -261,8 +264,9 @@ class Matcher(StoredEstimator):
         rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
         device, seed = resolve_device(self.device), self._seed()
         split = split_source(source, fraction, seed)
-        recipe = make_pair_recipe(self.get_params(deep=False), source, len(split.train), seed)
-        fitted = fit_pair_network(source, split.train, recipe, device, callback)
+        recipe = make_pair_recipe(self.get_params(deep=False), source, split.train, seed)
+        with seeded(seed, device):
+            fitted = fit_pair_network(source, split.train, recipe, device, callback, self.features)
         readout = read_out_pairs(fitted.network, source, split, recipe, rate)
         names = source.factor.name, source.subject.name
         self._adopt(fitted, as_json(recipe), readout, *names, source.subject.classes)
@@ -320,17 +324,16 @@ class Matcher(StoredEstimator):
         return archive
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
+    def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
         settings, stored = archive.settings, archive.settings["readout"]
-        network = PairNetwork.from_config(settings["network"])
-        network.load_state_dict(tensors_under(NETWORK, archive))
+        network = PairNetwork.from_config(settings["network"], module)
         stacked = RBM._from_archive(nested(archive, _STACKED)) if _STACKED in settings else None
         readout = PairReadout(
             {name: Calibration(**values) for name, values in stored["calibration"].items()},
             stored["validation"] and Separation.from_dict(stored["validation"]),
             stored["held_out_subjects"],
         )
-        model = cls(**settings["parameters"])
+        model = cls(**restore(network, archive, module))
         model._adopt(
             Fitted(network.eval(), settings["history"], stacked),
             settings["recipe"],

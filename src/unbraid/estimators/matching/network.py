@@ -67,8 +67,8 @@ class Side(nn.Module):
         }
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        layer = build_layer(config["layer_kind"], config["layer"])
+    def from_config(cls, config: Mapping[str, Any], module: nn.Module | None) -> Self:
+        layer = build_layer(config["layer_kind"], config["layer"], module)
         return cls(InputFormat.from_dict(config["format"]), layer)
 
 
@@ -168,13 +168,8 @@ class PairNetwork(nn.Module):
         }
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Mapping[str, Any], module: nn.Module | None = None) -> Self:
         """A network of the stored shape, ready for ``load_state_dict``."""
-        sides = [Side.from_config(side) for side in config["sides"]]
-        machine = MatchingMachine(
-            sides[0].n_visible,
-            sides[-1].n_visible,
-            **config["machine"],
-            generator=torch.Generator(),
-        )
+        sides = [Side.from_config(side, module) for side in config["sides"]]
+        machine = MatchingMachine(sides[0].n_visible, sides[-1].n_visible, **config["machine"])
         return cls(sides, machine)

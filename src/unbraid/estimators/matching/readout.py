@@ -76,9 +76,8 @@ def _scores(
 ) -> Array:
     used = np.union1d(pairs.first, pairs.second)
     x, generator = network.x_side.encode(source.x[used]), torch.Generator().manual_seed(recipe.seed)
-    y = network.y_side.visible(
-        recipe.transformation.warp(network.y_side.prepare(source.y[used]), generator)
-    )
+    prepared = recipe.transformation.warp(network.y_side.prepare(source.y[used]), generator)
+    y = torch.cat([network.y_side.visible(block) for block in prepared.split(512)])
     return pairs.scores(
         lambda a, b: network.table(x[used.searchsorted(a)], y[used.searchsorted(b)])
     )

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from unbraid.data import Augmentation
+from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
+from unbraid.estimators.layers import LayerRecipe, layer_kind
 from unbraid.estimators.matching.sources import PairSource
 from unbraid.estimators.settings import (
-    FEATURES,
     AugmentArgument,
+    check_unwarped,
     make_augmentation,
+    make_layer_recipe,
     make_schedule,
     named_amounts,
     noise_tolerance,
@@ -27,6 +30,7 @@ _DEFAULT: dict[str, Any] = {
     "n_components": 120,
     "learning_rate": 4e-3,
     "weight_decay": 0.05,
+    "batch_size": 128,
 }
 PRESETS = {
     "default": _DEFAULT,
@@ -47,7 +51,7 @@ class PairRecipe:
 
     n_hidden: int
     n_factors: int
-    n_components: int
+    layers: list[LayerRecipe]  # one for each of the source's formats
     symmetric: bool
     offset: float  # of the hidden units
     stacked_units: int
@@ -61,13 +65,16 @@ class PairRecipe:
 
 
 def make_pair_recipe(
-    arguments: Mapping[str, Any], source: PairSource, n_rows: int, seed: int
+    arguments: Mapping[str, Any], source: PairSource, rows: Rows, seed: int
 ) -> PairRecipe:
-    """Check a `Matcher`'s arguments, and choose those that are None for ``n_rows`` to train on."""
+    """Check a `Matcher`'s arguments, and choose those that are None from the training rows."""
     check_choice("preset", arguments["preset"], PRESETS)
-    check_choice("first layer", arguments["features"], FEATURES)
     given = {name: value for name, value in arguments.items() if value is not None}
-    chosen = {**PRESETS[arguments["preset"]], "max_steps": _usual_steps(n_rows), **given}
+    # Where a row is paired with a changed copy, the relation is one of pixels.
+    is_open = arguments["preset"] == "default" and not source.same_row
+    n_matched = source.factor.restricted_to(rows).n_matched * is_open
+    (kind,) = {layer_kind(arguments["features"], each, n_matched) for each in source.formats}
+    chosen = PRESETS[arguments["preset"]] | _usual_for(kind, len(rows)) | given
     if "noise" not in given:
         chosen["noise"] *= min(map(noise_tolerance, source.formats))
     is_image = all(input_format.is_image for input_format in source.formats)
@@ -77,16 +84,19 @@ def make_pair_recipe(
         raise InputError(f"A symmetric Matcher needs inputs of one size; got {shapes}.")
     if chosen["symmetric"] and (n_hidden % 2 or n_factors % 2):
         raise InputError("A symmetric Matcher needs even numbers for n_hidden and n_factors.")
+    transformation = _transformation(arguments["transformation"], source.formats[-1].is_image)
+    augmentation = make_augmentation(chosen["augment"], "augment" in given, is_image)
+    check_unwarped(kind, transformation, augmentation)
     return PairRecipe(
         n_hidden=n_hidden,
         n_factors=n_factors,
-        n_components=check_count("n_components", chosen["n_components"]),
+        layers=[make_layer_recipe(kind, chosen, each) for each in source.formats],
         symmetric=bool(chosen["symmetric"]),
         offset=chosen["offset"],
         stacked_units=check_count("stacked_units", chosen["stacked_units"], minimum=0),
         objective=_objective(chosen),
-        transformation=_transformation(arguments["transformation"], source.formats[-1].is_image),
-        augmentation=make_augmentation(chosen["augment"], "augment" in given, is_image),
+        transformation=transformation,
+        augmentation=augmentation,
         noise=check_number("noise", chosen["noise"]),
         batch_size=check_count("batch_size", chosen["batch_size"], minimum=2),
         schedule=make_schedule(chosen),
@@ -94,8 +104,13 @@ def make_pair_recipe(
     )
 
 
-def _usual_steps(n_rows: int) -> int:
-    return min(5000, 100 * math.ceil(0.35 * math.sqrt(n_rows)))
+def _usual_for(kind: str, n_rows: int) -> dict[str, Any]:
+    """The defaults that depend on the first layer."""
+    if kind in ("conv", "module"):
+        steps = min(max(100 * math.ceil(math.sqrt(n_rows) / 7), 600), 10_000)
+        return {"max_steps": steps, "n_components": 64, "batch_size": 64, "weight_decay": 0.2}
+    usual = {"max_steps": min(5000, 100 * math.ceil(0.35 * math.sqrt(n_rows)))}
+    return usual | {"augment": False, "n_components": 200} if kind == "pretrained" else usual
 
 
 def _objective(chosen: Mapping[str, Any]) -> PairSettings:

@@ -39,7 +39,9 @@ def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> 
         raise InputError(f"There are {len(array)} images, but {len(checked)} names.")
     if repeated := [name for name, count in Counter(checked).items() if count > 1]:
         raise InputError(f"Each image needs a name of its own; {listing(repeated)} repeat.")
-    sources = [str(absolute(file)) for file in files] if files else [None] * len(array)
+    # A region of a file is not the file, and could never be found up to date with it.
+    whole: Iterable[object] = files or [None] * len(array)
+    sources = [str(absolute(file)) if isinstance(file, Path) else None for file in whole]
     return [Entry(*parts) for parts in zip(checked, map(digest, array), sources, strict=True)]
 
 

@@ -202,9 +202,10 @@ class Gallery:
         write_archive(path, archive)
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
+    def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
         stored = nested(archive, "model")
-        gallery = cls(_MODELS[stored.kind]._from_archive(stored), archive.settings["factor"])
+        model = _MODELS[stored.kind]._from_archive(stored, module)
+        gallery = cls(model, archive.settings["factor"])
         gallery._index = gallery._index.restored(tensors_under(_INDEX, archive))
         gallery._thumbnails = archive.tensors["thumbnails"]
         gallery._name([Entry(*entry) for entry in archive.settings["entries"]])

@@ -1,0 +1,43 @@
+"""``unbraid crop``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.show import note
+from unbraid.errors import InputError
+
+
+def crop(
+    data: options.Data,
+    out: Annotated[Path, Option(help="A new or empty folder for the crops.")],
+    labels: options.Labels = None,
+    box: options.Box = None,
+    box_format: options.BoxFormat = None,
+    landmarks: options.Landmarks = None,
+    margin: options.CropMargin = 0.0,
+    encoding: options.Encoding = None,
+) -> None:
+    """Save each image's box, or its aligned landmarks, as a PNG for the other commands."""
+    from PIL import Image
+
+    from unbraid.storage import atomic_write
+
+    if box is None and landmarks is None:
+        raise InputError("Give --box or --landmarks.")
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise InputError(f"{out} already holds something. Choose a new folder.")
+    cropping = options.cropping(box, box_format, landmarks, margin)
+    dataset = unbraid.read(data, labels, encoding=encoding, **cropping)
+    for name, image in zip(dataset.names, dataset.images, strict=True):
+        path = out / f"{name}.png"  # With the old suffix kept, a.jpg cannot overwrite a.png.
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
+        with atomic_write(path) as file:
+            Image.fromarray(image).save(file, format="png")
+    note(f"Saved {len(dataset)} crops in {out}")

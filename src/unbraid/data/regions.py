@@ -1,0 +1,129 @@
+"""The part of each picture to keep, from a box or from landmarks in the labels."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from unbraid.data.factors import as_numbers
+from unbraid.errors import InputError, check_choice, listing
+
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+# The side of the square about some landmarks, over their root-mean-square distance from their mean.
+_LANDMARK_ROOM = 5.0
+
+
+@dataclass(frozen=True)
+class Region:
+    """A rectangle of an image file, in pixels of the upright image. It stands in for the path."""
+
+    path: Path
+    x: float  # of the centre
+    y: float
+    width: float
+    height: float
+    angle: float = 0.0  # of its top edge, clockwise, in radians
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Whole pixels, (height, width)."""
+        return max(1, round(self.height)), max(1, round(self.width))
+
+    def cut(self, image: Image.Image) -> Image.Image:
+        """The rectangle, upright. What lies outside the image is black."""
+        if not (0 <= self.x <= image.width and 0 <= self.y <= image.height):
+            raise ValueError(
+                f"its region is centred at ({self.x:g}, {self.y:g}), outside the image of "
+                f"{image.width}x{image.height}"
+            )
+        if max(self.size) > 4 * max(image.size):
+            raise ValueError("its region is several times as large as the image")
+        (height, width), cos, sin = self.size, math.cos(self.angle), math.sin(self.angle)
+        left = self.x - (cos * width - sin * height) / 2
+        top = self.y - (sin * width + cos * height) / 2
+        matrix = (cos, -sin, left, sin, cos, top)
+        return image.transform(
+            (width, height), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC
+        )
+
+
+@dataclass(frozen=True)
+class Cropping:
+    """Which columns of the labels give each image's region, and how. See `unbraid.read`."""
+
+    columns: Sequence[str]
+    layout: str  # one of the box formats, or "landmarks"
+    margin: float
+
+    @classmethod
+    def asked(
+        cls,
+        box: Sequence[str] | None,
+        box_format: str | None,
+        landmarks: Sequence[str] | None,
+        margin: float,
+    ) -> "Cropping | None":
+        if box is None and landmarks is None and box_format is None and not margin:
+            return None
+        if (box is None) == (landmarks is None) or (box is None and box_format is not None):
+            raise InputError("To crop, give either box, with any box_format, or landmarks.")
+        if not -0.5 < margin < 10:
+            raise InputError(f"margin must be above -0.5 and below 10; got {margin!r}.")
+        if landmarks is not None:
+            if isinstance(landmarks, str) or len(landmarks) < 4 or len(landmarks) % 2:
+                raise InputError(
+                    "landmarks must list the x and the y column of two or more points; "
+                    f"got {landmarks!r}."
+                )
+            return cls(landmarks, "landmarks", margin)
+        if box is None or isinstance(box, str) or len(box) != 4:
+            raise InputError(f"box must list four columns; got {box!r}.")
+        is_size = box[2].casefold().endswith(("w", "width"))
+        box_format = box_format or ("xywh" if is_size else "xyxy")
+        check_choice("box_format", box_format, BOX_FORMATS)
+        return cls(box, box_format, margin)
+
+    def regions(self, labels: pd.DataFrame, files: Sequence[Path]) -> list[Region | None]:
+        """One for each file, or None where all its cells are empty."""
+        for name in self.columns:
+            check_choice("column", name, list(labels))
+        cells = np.column_stack([as_numbers(name, labels[name]) for name in self.columns])
+        shapes = self._aligned(cells) if self.layout == "landmarks" else self._boxes(cells)
+        absent = np.asarray(np.isnan(cells).all(1))
+        if (wrong := ~absent & ~(shapes[:, 2:4] >= 1).all(1)).any():
+            names = [files[row].name for row in np.flatnonzero(wrong).tolist()]
+            raise InputError(
+                f"Read as {self.layout}, {listing(self.columns)} have gaps or mark less than a "
+                f"pixel for {listing(names, limit=3)}. Give pixels, and check box_format."
+            )
+        shapes[:, 2:4] *= 1 + 2 * self.margin
+        return [
+            None if is_absent else Region(file, *shape)
+            for file, shape, is_absent in zip(files, shapes.tolist(), absent, strict=True)
+        ]
+
+    def _boxes(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+        first, second = cells[:, :2], cells[:, 2:]
+        size = second - first if self.layout == "xyxy" else second
+        centre = first if self.layout == "cxcywh" else first + size / 2
+        return np.column_stack([centre, size, np.zeros(len(cells))])
+
+    @staticmethod
+    def _aligned(cells: NDArray[np.float64]) -> NDArray[np.float64]:
+        """No template is fitted, so an image is cut the same whatever is read with it."""
+        points = cells[:, ::2] + 1j * cells[:, 1::2]
+        side = _LANDMARK_ROOM * points.std(1)
+        centre, angle = points.mean(1), np.angle(points[:, 1] - points[:, 0])
+        return np.column_stack([centre.real, centre.imag, side, side, angle])

@@ -1,0 +1,81 @@
+"""Trains a network's painter, once its codes are final."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.data import Partners
+from unbraid.estimators.network import Network
+from unbraid.estimators.recipes import Recipe
+from unbraid.estimators.supervision import Supervision
+from unbraid.features import Convolutional, Painter
+from unbraid.features.filters import resize
+from unbraid.features.moves import move_correlations
+from unbraid.objectives import picture_loss
+from unbraid.training import Progress, Schedule, train
+
+_BATCH = 32
+_CANVAS_SIDES = (48, 64)  # the least, and the most where ``image_size`` asks for more
+_UNCHANGED_SHARE = 0.05
+# The machine knows the training subjects by heart. Noise makes their codes as unsure as a new
+# subject's will be. Each is a multiple of the spread of what it is added to.
+_SUBJECT_NOISE, _CODE_NOISE, _COMPONENT_NOISE = 1.0, 0.4, 1.0
+
+
+def fit_painter(
+    network: Network,
+    array: NDArray[Any],
+    visible: Tensor,
+    supervision: Supervision,
+    recipe: Recipe,
+    device: torch.device,
+    callback: Callable[[Progress], None] | None,
+) -> None:
+    """Learn to draw each row from another of its subject, and from codes borrowed from others.
+
+    It learns from every row, the held-out ones too: no code or threshold depends on it.
+    """
+    assert isinstance(network.layer, Convolutional)
+    factors, _, subject = supervision
+    partners = {name: Partners(factor) for name, factor in factors.items()}
+    codes = {name: torch.from_numpy(code) for name, code in network.codes(visible).items()}
+    spreads = {name: code.square().mean().sqrt().clamp(min=1e-6) for name, code in codes.items()}
+    scales = [
+        spreads[name].expand(code.shape[1]) for name, code in codes.items() if name != subject
+    ]
+    side = int(np.clip(recipe.layer.max_side, *_CANVAS_SIDES))
+    painter = Painter(
+        network.format.tensor_shape, network.layer.pixels.n_visible, sum(map(len, scales)), side
+    )
+    painter.code_scale = torch.cat(scales)
+    network.painter, network.painted = painter, subject
+    network.to(device)
+
+    def pictures(rows: NDArray[np.int64]) -> Tensor:
+        images = torch.cat([*network.format.tensors(array[rows])])
+        return resize(images, painter.canvas).to(device)
+
+    def noisy(name: str, rows: NDArray[np.int64]) -> Tensor:
+        code, noise = codes[name][rows], _SUBJECT_NOISE if name == subject else _CODE_NOISE
+        return (code + noise * spreads[name] * torch.randn_like(code)).to(device)
+
+    def losses(step: int) -> dict[str, Tensor]:
+        rng = np.random.default_rng([recipe.seed, step, 1])
+        targets = rng.choice(partners[subject].rows, _BATCH)
+        lenders = {name: each.draw(targets, rng) for name, each in partners.items()}
+        sources = np.where(rng.random(_BATCH) < _UNCHANGED_SHARE, targets, lenders[subject])
+        lenders[subject] = sources
+        before = {name: noisy(name, sources) for name in codes}
+        after = {name: noisy(name, lenders.get(name, targets)) for name in codes}
+        units = visible[sources] + _COMPONENT_NOISE * torch.randn(_BATCH, visible.shape[1])
+        source, real = pictures(sources), pictures(targets)
+        painting = painter(network.commission(source, units.to(device), before, after))
+        misjudged = painting.move_correlations - move_correlations(source, real)
+        return {"picture": picture_loss(painting.picture, real), "moves": misjudged.square().mean()}
+
+    train(painter, losses, Schedule(recipe.drawing_steps, 3e-3, 0.1), callback, stage="Drawing")
+    network.cpu().eval()
