@@ -116,15 +116,15 @@ def contrastive(
     seconds: float,
     factor: str | None = None,
 ) -> Embedding:
-    """Train a net under a supervised contrastive loss for a set time."""
+    """Train a net under a supervised contrastive loss for a set processor time."""
     generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
     images, subjects = as_tensor(train.images), subject_numbers(train, factor)
     factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
     sampler = BatchSampler(np.arange(len(train)), [*factors.values()], 128)
     optimizer, loss = torch.optim.AdamW(net.parameters(), weight_decay=0.05), SupConLoss(0.1)
 
-    start = time.perf_counter()
-    while (done := (time.perf_counter() - start) / seconds) < 1:
+    start = time.process_time()
+    while (done := (time.process_time() - start) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = 3e-3 * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
         rows = sampler.draw(rng)
         batch = augmentation.warp(augmentation.flip(images[rows], generator)[0], generator)

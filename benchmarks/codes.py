@@ -17,9 +17,9 @@ MAX_PROBE_ROWS = 2000
 
 
 def timed_fit(train: Dataset, **settings: Any) -> tuple[Disentangler, float]:
-    start = time.perf_counter()
+    start = time.process_time()
     model = Disentangler(random_state=0, **settings).fit(train)
-    return model, time.perf_counter() - start
+    return model, time.process_time() - start
 
 
 def probe(task: Task, train: np.ndarray, test: np.ndarray, factor: str) -> float:

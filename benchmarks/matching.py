@@ -140,10 +140,10 @@ def scores_by_method(
     symmetric = fit_matcher(problem, symmetric=True, **twice, **likelihood)
     yield "The same, symmetric", symmetric.similarity(first, second)
 
-    start = time.perf_counter()
-    default = fit_matcher(problem)
-    seconds = time.perf_counter() - start
-    yield "Matcher, defaults", default.similarity(first, second)
+    start = time.process_time()
+    default = fit_matcher(problem, features="pixels")
+    seconds = time.process_time() - start
+    yield "Matcher, defaults on pixels", default.similarity(first, second)
     if not with_net:
         return
     augmentation = Augmentation(**default.settings_["augmentation"])

@@ -111,9 +111,9 @@ def measure(name: str, task: Task) -> None:
     report("PCA + WCCN", task, baselines.wccn(task.train)(images))
     models = {}
     for method, train, settings in runs(name, task.train):
-        start = time.perf_counter()
+        start = time.process_time()
         model = Disentangler(random_state=0, **settings).fit(train)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         if method == "Defaults":
             report("Cosine of the first layer", task, _first_layer(model, images))
         report(method, task, model.encode(task.test)[task.subject], seconds)

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -92,3 +93,21 @@ def real_data():
     if "UNBRAID_DATA" not in os.environ:
         pytest.skip("UNBRAID_DATA does not name a folder of real data sets")
     return Path(os.environ["UNBRAID_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def feature_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    """The folder of a tiny, untrained DINOv2, laid out as the hub's are."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("vision")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    Dinov2Model(Dinov2Config(image_size=16, patch_size=4, **sizes)).save_pretrained(folder)
+    usual = {"size": {"shortest_edge": 16}, "image_mean": [0.4] * 3, "image_std": [0.3] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(usual))
+    return folder

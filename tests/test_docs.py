@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unbraid.estimators.recipes._usual_steps", lambda n_rows: 3)
+    monkeypatch.setattr("unbraid.estimators.recipes._usual_for", lambda *_: {"max_steps": 3})
     (tmp_path / "faces").mkdir()
     X, y = tiles
     names = [f"{row}.png" for row in range(len(X))]
@@ -33,7 +33,9 @@ def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
 @pytest.mark.parametrize("page", ["matcher.md", "search.md"])
 def test_the_matching_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unbraid.estimators.matching.recipes._usual_steps", lambda n_rows: 3)
+    monkeypatch.setattr(
+        "unbraid.estimators.matching.recipes._usual_for", lambda *_: {"max_steps": 3}
+    )
     X, y = tiles
     names = write_folder(tmp_path / "people", X, y)
     scope = {"unbraid": unbraid, "model": matcher, "X": X, "y": y.who, "names": names}

@@ -41,7 +41,8 @@ class Disentangler(MachineEstimator):
         takes up whatever else varies. By default there is one for each factor.
     subject
         The factor whose values will be new in use. Validation holds out whole subjects, and it is
-        the default ``factor``. By default the factor with the most values.
+        the default ``factor``. By default a factor called ``identity``, ``id``, ``subject`` or
+        ``person``, or else the one with the most values.
     continuous
         The factors that are numbers, such as an angle. `predict` gives them as numbers, and
         `traverse` can stop anywhere in their range.

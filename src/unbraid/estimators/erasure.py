@@ -5,6 +5,7 @@ additive weights are moved, as little as will do, until those means are equal. T
 still the machine's posterior. What only a nonlinear probe can read stays.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,7 +20,9 @@ from unbraid.estimators.network import Network
 _ROUNDS = 20
 _RIDGE = 1e-3  # as a share of the visible units' mean variance
 _MAX_VALUES = 200
-# Each contrast that is erased takes a direction from the visible units.
+# Each contrast that is erased takes a direction from the visible units, and the faint ones cost
+# more in matching than they remove in leakage.
+_MAX_PER_FACTOR = 6
 _MAX_SHARE_OF_DIRECTIONS = 0.25
 
 
@@ -41,7 +44,9 @@ def erase_leaks(
             if name in contrasts:  # Where factors go together, a group must keep its own.
                 own = contrasts[name]
                 unwanted = unwanted - own @ torch.linalg.pinv(own, rtol=1e-6) @ unwanted
-            reader = _reader(visible.double(), unwanted)
+            count = sum(min(each.shape[1] - 1, _MAX_PER_FACTOR) for each in others)
+            count = min(count, math.ceil(_MAX_SHARE_OF_DIRECTIONS * visible.shape[1]))
+            reader = _reader(visible.double(), unwanted, count)
             steps.append((name, weights.additive, weights.bias, unwanted, reader))
     centre = visible.mean(0) - network.machine.visible_offset
     for _ in range(_ROUNDS):  # Newton's method, with each unit's slope taken as its mean slope.
@@ -68,10 +73,10 @@ def _contrasts(labels: Rows, n_values: int, subjects: Rows) -> Tensor:
     return contrasts
 
 
-def _reader(visible: Tensor, contrasts: Tensor) -> Tensor:
+def _reader(visible: Tensor, contrasts: Tensor, count: int) -> Tensor:
     """The (D, K) weights of least variance whose outputs have unit contrasts.
 
-    Only the contrasts that the visible units show best are kept, if there are too many.
+    Only the ``count`` contrasts that the visible units show best are kept.
     """
     centred = visible - visible.mean(0)
     covariance = centred.T @ centred
@@ -80,6 +85,6 @@ def _reader(visible: Tensor, contrasts: Tensor) -> Tensor:
     weights: Tensor = torch.linalg.solve(covariance, shown)
     strengths, axes = torch.linalg.eigh(shown.T @ weights)
     kept = strengths > 1e-6 * strengths[-1].clamp(min=1)
-    kept[: -max(1, int(_MAX_SHARE_OF_DIRECTIONS * visible.shape[1]))] = False
+    kept[:-count] = False
     reader: Tensor = weights @ (axes[:, kept] / strengths[kept]) @ axes[:, kept].T
     return reader

@@ -139,7 +139,7 @@ def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) ->
     if kind == "pretrained":
         usual |= {"augment": False, "n_components": 400}
     if kind in ("conv", "module"):
-        steps = 100 * math.ceil(math.sqrt(n_rows) / 7)
+        steps = 100 * math.ceil(math.sqrt(n_rows) / 5)
         usual |= {"max_steps": min(max(steps, 600), 10_000), "n_components": 64, "subject_noise": 0}
     if kind in ("conv", "module") and preset == "default":
         # A learned layer spends itself on whichever terms weigh most, and the subject is hardest.

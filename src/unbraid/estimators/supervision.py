@@ -10,6 +10,7 @@ from unbraid.errors import InputError, InputWarning, check_choice, check_count, 
 
 FREE_GROUP = "rest"
 UNNAMED_FACTOR = "label"
+_SUBJECT_NAMES = ("identity", "id", "subject", "person")
 _SUBJECT_SIZE = 200
 _GROUP_SIZE = 32
 
@@ -65,8 +66,7 @@ def supervise(
         wanted[FREE_GROUP + "_" * (FREE_GROUP in wanted)] = None
 
     if subject is None:
-        ranks = {name: (name not in continuous, each.n_values) for name, each in factors.items()}
-        subject = max(ranks, key=ranks.__getitem__, default=next(iter(wanted)))
+        subject = usual_subject(factors) if factors else next(iter(wanted))
     check_choice("subject", subject, factors or wanted)
     sizes = {
         name: (_SUBJECT_SIZE if name == subject else _GROUP_SIZE)
@@ -75,6 +75,20 @@ def supervise(
         for name, size in wanted.items()
     }
     return Supervision(factors, sizes, subject)
+
+
+def usual_subject(factors: Mapping[str, Factor]) -> str:
+    """The factor that is named as one, or else the one with the most values that repeat.
+
+    Counts alone mislead where a few subjects are seen in many conditions.
+    """
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        repeated = int((factors[name].set_sizes > 1).sum())
+        is_possible = repeated > 0 and factors[name].numbers is None
+        return is_possible, name.casefold() in _SUBJECT_NAMES, repeated
+
+    return max(factors, key=rank)
 
 
 def _check_names(factors: list[str], groups: Mapping[str, object]) -> None:

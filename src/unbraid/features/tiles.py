@@ -16,8 +16,8 @@ from unbraid.machines import DisentanglingMachine, Group, mean_field
 GROUP = "hidden"
 ACTIVITY = 0.15  # that the hidden units are trained to keep
 _TILE, _STRIDE, _UNITS = 8, 4, 40
-# Visible units have noise of variance one, which must not drown the tiles.
-_SPREAD = 4.0
+# Against noise of variance one: less drowns the tiles, and more saturates the hidden units.
+_SPREAD = 2.0
 
 
 class TileRBM(Described):

@@ -56,7 +56,7 @@ class Matcher(StoredEstimator):
         What matching images have in common. By default the subject.
     subject
         The factor whose values will be new in use, and which validation holds out whole. By
-        default the one with the most values that repeat.
+        default it is chosen as for a `Disentangler`.
     symmetric
         Whether each pair of filters, and each hidden unit, has a twin that sees the images in the
         other order.

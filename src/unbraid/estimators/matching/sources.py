@@ -13,7 +13,7 @@ from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
 from unbraid.data.factors import Rows
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, InputWarning, check_choice, listing
-from unbraid.estimators.supervision import UNNAMED_FACTOR, known_about
+from unbraid.estimators.supervision import UNNAMED_FACTOR, known_about, usual_subject
 
 UNNAMED_PAIRS = "pair"
 
@@ -67,9 +67,7 @@ def from_labels(
     for argument, name in (("factor", factor), ("subject", subject)):
         if name is not None:
             check_choice(argument, name, factors)
-    if subject is None:
-        # A column that differs in every row, such as a serial number, is nobody's subject.
-        subject = max(factors, key=lambda name: np.count_nonzero(factors[name].set_sizes > 1))
+    subject = subject or usual_subject(factors)
     matched = factors[factor or subject]
     matched.check_learnable()
     return PairSource(array, array, [input_format], matched, factors[subject], same_row=False)

@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import unbraid
+from tests.conftest import quick
+from unbraid import InputError, InputWarning
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (40, 60), dtype=np.uint8)
+CORNERS = ["x1", "y1", "x2", "y2"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads one image for each row of cells."""
+
+    def read(rows, columns=CORNERS, images=None, **arguments):
+        names = [f"{row}.png" for row in range(len(rows))]
+        for name, image in zip(names, images or [PIXELS] * len(rows), strict=True):
+            Image.fromarray(image).save(tmp_path / name)
+        table = pd.DataFrame(rows, columns=columns).assign(file=names, who=names)
+        table.to_csv(tmp_path / "labels.csv", index=False)
+        return unbraid.read(tmp_path, tmp_path / "labels.csv", **arguments)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("cells", "columns", "arguments"),
+    [
+        ([10, 4, 30, 20], CORNERS, {}),
+        ([10, 4, 20, 16], ["x", "y", "Width", "Height"], {}),
+        ([10, 4, 20, 16], CORNERS, {"box_format": "xywh"}),
+        ([20, 12, 20, 16], ["x", "y", "w", "h"], {"box_format": "cxcywh"}),
+        ([15, 8, 25, 16], CORNERS, {"margin": 0.5}),
+    ],
+)
+def test_a_box_is_a_slice_of_the_image(read, cells, columns, arguments):
+    data = read([cells], columns, box=columns, **arguments)
+    assert_array_equal(data.images[0], PIXELS[4:20, 10:30])
+    assert list(data.labels) == ["who"]
+
+
+def test_landmarks_undo_a_turn_and_a_shift(read):
+    images = [PIXELS, np.rot90(PIXELS), np.pad(PIXELS, ((7, 0), (3, 0)))]
+    points = [[26, 20, 34, 20], [20, 34, 20, 26], [29, 27, 37, 27]]
+    for image in read(points, images=images, landmarks=CORNERS).images:
+        assert np.abs(image.astype(int) - PIXELS[10:30, 20:40]).max() <= 1  # Pillow rounds down.
+
+
+def test_a_model_reads_the_regions_again_and_not_the_whole_files(read):
+    data = read([[x, 4, x + 12, 16] for x in range(0, 40, 5)], box=CORNERS)
+    model = quick().fit(data.images)
+    assert_array_equal(model.transform(data), model.transform(data.images))
+
+
+def test_an_image_without_a_box_is_left_out_with_a_warning(read):
+    with pytest.warns(InputWarning, match=r"no box or landmarks: '0\.png'"):
+        assert read([[None] * 4, [0, 0, 9, 9]], box=CORNERS).names == ["1.png"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "arguments", "message"),
+    [
+        ([0.1, 0.1, 0.6, 0.7], {"box": CORNERS}, "Give pixels"),
+        ([30, 4, 10, 20], {"box": CORNERS}, "check box_format"),
+        ([10, None, 30, 20], {"box": CORNERS}, "have gaps"),
+        (["10px", 4, 30, 20], {"box": CORNERS}, "'x1' must hold numbers"),
+        ([100, 4, 130, 20], {"box": CORNERS}, "outside the image of 60x40"),
+        ([-9e5, -9e5, 9e5, 9e5], {"box": CORNERS}, "several times as large"),
+        ([5, 5, 5, 5], {"landmarks": CORNERS}, "less than a pixel"),
+        ([None] * 4, {"box": CORNERS}, "No image has values"),
+        ([0, 0, 9, 9], {"box": ["x1", "y1", "x2", "y3"]}, "Unknown column 'y3'"),
+        ([0, 0, 9, 9], {"box": CORNERS[:3]}, "four columns"),
+        ([0, 0, 9, 9], {"landmarks": CORNERS[:2]}, "two or more points"),
+        ([0, 0, 9, 9], {"box": CORNERS, "landmarks": CORNERS}, "either box"),
+        ([0, 0, 9, 9], {"margin": 0.2}, "either box"),
+    ],
+)
+def test_mistakes_are_refused(read, cells, arguments, message):
+    with pytest.raises(InputError, match=message):
+        read([cells], **arguments)
