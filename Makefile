@@ -17,6 +17,12 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 benchmarks: $(INSTALLED)
+	$(BIN)/python -m benchmarks.faces
+	$(BIN)/python -m benchmarks.ablations
+	$(BIN)/python -m benchmarks.pictures
+	$(BIN)/python -m benchmarks.sizes
+	$(BIN)/python -m benchmarks.angles
+	$(BIN)/python -m benchmarks.lfw
 	$(BIN)/python -m benchmarks.verification
 	$(BIN)/python -m benchmarks.folds
 	$(BIN)/python -m benchmarks.flipped_mnist

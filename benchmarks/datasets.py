@@ -15,6 +15,7 @@ from unbraid.data import Factor, label_table, make_factors
 from unbraid.metrics import Comparisons, comparisons
 
 FOLDS = 5
+LONDON_CREDIT = "Faces: Face Research Lab London Set, DeBruine and Jones 2017, CC BY 4.0"
 
 
 class Task(NamedTuple):

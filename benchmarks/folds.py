@@ -11,12 +11,12 @@ import numpy as np
 from benchmarks import baselines, datasets
 from benchmarks.datasets import Task
 from benchmarks.tables import print_headings, print_row
-from benchmarks.verification import STATED
+from benchmarks.verification import PLAIN, STATED
 from unbraid import Disentangler
 
 
 def fitted_score(task: Task, **settings: Any) -> float:
-    model = Disentangler(random_state=0, **settings).fit(task.train)
+    model = Disentangler(random_state=0, **PLAIN, **settings).fit(task.train)
     return baselines.subject_auroc(task.test, model.encode(task.test)[task.subject])
 
 
@@ -40,7 +40,7 @@ def london() -> None:
 
 def orl() -> None:
     tasks = {f"s{10 * k + 1} to s{10 * k + 10}": datasets.orl(k) for k in range(4)}
-    compare(tasks, {"Defaults": {}})
+    compare(tasks, {"Plain": {}})
 
 
 def main() -> None:

@@ -3,10 +3,10 @@
 python -m benchmarks.matching [affine london expression lfw pie digits] [--out DIR]
 """
 
-import argparse
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from sklearn.metrics import roc_curve
 
 from benchmarks import baselines, datasets, rivals, synthetic
 from benchmarks.datasets import Task, factors_of, known_pairs
-from benchmarks.tables import print_headings, print_row
+from benchmarks.tables import print_headings, print_row, run_parts
 from unbraid import Dataset, Matcher
 from unbraid.data import Augmentation, PairSampler
 from unbraid.metrics import Comparisons, auroc
@@ -187,16 +187,5 @@ def draw_curves(out: Path) -> None:
     figure.savefig(out / "roc.png", dpi=90)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", help=f"any of {list(TITLES)}; by default all")
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.tasks or TITLES:
-        run(name, arguments.out)
-    draw_curves(arguments.out)
-
-
 if __name__ == "__main__":
-    main()
+    draw_curves(run_parts(__doc__, {name: partial(run, name) for name in TITLES}))

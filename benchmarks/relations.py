@@ -3,7 +3,6 @@
 python -m benchmarks.relations [morphlets analogies stacked] [--out DIR]
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,10 @@ from scipy import ndimage
 from sklearn.linear_model import RidgeCV
 
 from benchmarks import datasets, synthetic
-from benchmarks.tables import print_headings, print_row
+from benchmarks.datasets import LONDON_CREDIT
+from benchmarks.tables import print_headings, print_row, run_parts
 from unbraid import Dataset, Matcher
 from unbraid.evaluation.sheets import sheet
-
-CREDIT = "Faces: Face Research Lab London Set, DeBruine and Jones 2017, CC BY 4.0"
 
 
 def frontal(data: Dataset) -> Dataset:
@@ -42,7 +40,7 @@ def morphlets(out: Path) -> None:
         matcher = Matcher(preset="paper", max_steps=3000, random_state=0, **settings).fit(data)
         grid += [list((127.5 * (side[:10] + 1)).astype(np.uint8)) for side in matcher.morphlets()]
         headings += [f"{kind}: x", "y"]
-    sheet(grid, rows=headings, title=CREDIT).savefig(out / "morphlets.png", dpi=64)
+    sheet(grid, rows=headings, title=LONDON_CREDIT).savefig(out / "morphlets.png", dpi=64)
 
 
 def analogies(out: Path) -> None:
@@ -77,7 +75,7 @@ def analogies(out: Path) -> None:
     rows = [neutral[:8], smiling[:8], neutral[8:16]]
     rows += [from_pairs.analogy(*rows), smiling[8:16]]
     grid = [list(from_pairs.output_format_.to_bytes(row)) for row in rows]
-    figure = sheet(grid, rows=["A", "B", "C", "drawn", "real"], title=CREDIT)
+    figure = sheet(grid, rows=["A", "B", "C", "drawn", "real"], title=LONDON_CREDIT)
     figure.savefig(out / "analogies.png", dpi=72)
 
 
@@ -118,16 +116,5 @@ def _changed(images: np.ndarray, change: str, limit: float, seed: int) -> tuple[
     return images[:, 8:24, 8:24], np.array(moved)[:, 8:24, 8:24], amounts
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (morphlets, analogies, stacked)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {list(parts)}; by default all")
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.parts or parts:
-        parts[name](arguments.out)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {part.__name__: part for part in (morphlets, analogies, stacked)})

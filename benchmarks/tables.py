@@ -1,4 +1,20 @@
-"""Markdown tables, printed a row at a time so that a long run shows its results as it goes."""
+"""Running a benchmark's parts, and printing Markdown tables a row at a time as it goes."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+
+def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None]]) -> Path:
+    """Call the parts that the command line names with the folder for figures, and return it."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of {list(parts)}; by default all")
+    parser.add_argument("--out", type=Path, default=Path("figures"))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(exist_ok=True)
+    for name in arguments.parts or parts:
+        parts[name](arguments.out)
+    return arguments.out
 
 
 def print_headings(*headings: str) -> None:

@@ -1,23 +1,23 @@
-"""Verification of subjects that training never saw, beside the baselines.
+"""The machine alone, on pixels or vectors and without erasure, beside the baselines.
 
 python -m benchmarks.verification [london pie orl vectors] [--fold K]
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from benchmarks import baselines, datasets
+from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task, subject_numbers
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, label_table, make_factors
 from unbraid.metrics import probe_accuracy, retrieval, roc
 
+PLAIN: dict[str, Any] = {"features": "pixels", "erase": False}
 # Chosen on the people of folds 1 and 2, with those of fold 0 left out altogether.
 STATED: dict[str, dict[str, Any]] = {
     "london": {
@@ -46,28 +46,28 @@ def as_pairs(data: Dataset) -> Dataset:
 
 
 def runs(name: str, train: Dataset) -> Iterator[tuple[str, Dataset, dict[str, Any]]]:
-    yield "Defaults", train, {}
-    yield "Defaults, two-way", train, {"three_way": False}
+    yield "Plain", train, {}
+    yield "Plain, two-way", train, {"three_way": False}
     if name in STATED:
         yield "Stated settings", train, STATED[name]
         yield "Stated settings, two-way", train, STATED[name] | {"three_way": False}
     if name == "london":
-        yield "Defaults, 40% of labels removed", without_labels(train, 0.4), {}
-        yield "Defaults, pairs alone", as_pairs(train), {}
+        yield "Plain, 40% of labels removed", without_labels(train, 0.4), {}
+        yield "Plain, pairs alone", as_pairs(train), {}
         yield 'preset="paper"', train, {"preset": "paper"}
 
 
-def report(method: str, task: Task, codes: np.ndarray, seconds: float | None = None) -> None:
+def report(method: str, task: Task, found: np.ndarray, seconds: float | None = None) -> None:
     subjects = subject_numbers(task.test)
-    curve = roc(*baselines.all_pairs(codes, subjects))
-    (factor,) = make_factors(label_table(subjects, len(codes), ""), {}, len(codes)).values()
-    found = retrieval(codes, factor)
-    shares = (curve.equal_error_rate, curve.true_accepts_at_1_percent, found.recall_at_1)
+    curve = roc(*baselines.all_pairs(found, subjects))
+    (factor,) = make_factors(label_table(subjects, len(found), ""), {}, len(found)).values()
+    ranks = retrieval(found, factor)
+    shares = (curve.equal_error_rate, curve.true_accepts_at_1_percent, ranks.recall_at_1)
     print_row(
         method,
         f"{curve.auroc:.3f}",
         *(f"{share:.1%}" for share in shares),
-        f"{found.map_at_r:.3f}",
+        f"{ranks.map_at_r:.3f}",
         "" if seconds is None else f"{seconds:.0f} s",
     )
 
@@ -111,25 +111,18 @@ def measure(name: str, task: Task) -> None:
     report("PCA + WCCN", task, baselines.wccn(task.train)(images))
     models = {}
     for method, train, settings in runs(name, task.train):
-        start = time.process_time()
-        model = Disentangler(random_state=0, **settings).fit(train)
-        seconds = time.process_time() - start
-        if method == "Defaults":
-            report("Cosine of the first layer", task, _first_layer(model, images))
+        model, seconds = codes.timed_fit(train, **PLAIN, **settings)
+        if method == "Plain":
+            report("Cosine of the first layer", task, baselines.first_layer(model)(images))
         report(method, task, model.encode(task.test)[task.subject], seconds)
-        if method in ("Defaults", "Stated settings"):
+        if method in ("Plain", "Stated settings"):
             models[method] = model
-            if images.ndim > 2:
-                augmentation = Augmentation(**model.settings_["augmentation"])
-                codes = baselines.convolutional(train, augmentation, seconds)(images)
-                report("Convolutional net, same augmentation and time", task, codes, seconds)
+        if method == "Plain" and name == "orl":  # The other face sets meet it in `faces`.
+            augmentation = Augmentation(**model.settings_["augmentation"])
+            embed = baselines.convolutional(train, augmentation, seconds)
+            report("Convolutional net, same augmentation and time", task, embed(images), seconds)
     if task.train.labels.shape[1] > 1:
         report_codes(task, models)
-
-
-def _first_layer(model: Disentangler, images: np.ndarray) -> np.ndarray:
-    layer, blocks = model.network_.layer, model.input_format_.tensors(images)
-    return np.concatenate([layer.encode(layer.prepare(block)).numpy() for block in blocks])
 
 
 def main() -> None:

@@ -45,10 +45,13 @@ def demo(
     counts = ", ".join(f"{count} {name}s" for name, count in data.labels.nunique().items())
     note(f"Drew {len(data)} images: {counts}")
     # Every letter is known and typefaces are what will be new. Clean glyphs need little noise and
-    # no augmentation, and the pictures are the point, so the swap loss weighs more than usual.
+    # no augmentation. The point is what the machine draws from codes alone, so it sits on pixels,
+    # nothing is erased, and the swap loss weighs more than usual.
     model = unbraid.Disentangler(
         groups={"letter": 64, "typeface": 48, "rotation": 16},
         subject="typeface",
+        features="pixels",
+        erase=False,
         objectives={"likelihood": 0.5, "contrastive": 1, "swap": 30},
         n_components=256,
         n_factors=512,

@@ -16,7 +16,7 @@ from torch import Tensor
 N_ANCHORS = 384
 _RANK = 192
 _PROBES = 64
-_ROUND = 48
+_ROUND = 56
 # A round is fruitless when it improves on none of this many best scores.
 _MIN_WATCHED = 10
 _GROUP = 16

@@ -1,0 +1,146 @@
+"""What each part of the Disentangler is worth, and Tables 2 to 6 of Reed et al., on fold 0.
+
+python -m benchmarks.ablations [parts layers pose expression interactions] [--out DIR]
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks import baselines, codes, datasets, swaps
+from benchmarks.datasets import Task
+from benchmarks.tables import print_headings, print_row, run_parts
+from unbraid import RBM, Dataset, Disentangler
+from unbraid.data import Augmentation
+from unbraid.features import conv
+
+VISION_MODEL = "facebook/dinov2-small"
+PAPER_STEPS = 800
+
+
+def print_separation(method: str, model: Disentangler, task: Task, *more: str) -> None:
+    found = codes.separation(model, task)
+    cells = [f"{found[key]:{style}}" for key, (_, style) in _COLUMNS.items()]
+    print_row(method, *cells, *more)
+
+
+_COLUMNS = {
+    "auroc": ("Identity code: AUROC", ".3f"),
+    "leak": ("Identity code: {}", ".1%"),
+    "other auroc": ("Other code: identity AUROC", ".3f"),
+    "own": ("Other code: {}", ".1%"),
+}
+
+
+def headings(factor: str) -> list[str]:
+    return [heading.format(factor) for heading, _ in _COLUMNS.values()]
+
+
+def parts(out: Path) -> None:
+    """The defaults on London, less one part at a time."""
+    task = datasets.split(datasets.london(), 0)
+    chosen = swaps.trials(task.test)
+    print_headings("Model", *headings("pose"), "Swap error", "Swap identity", "Sharpness")
+
+    def report(method: str, **settings: Any) -> tuple[Disentangler, float]:
+        model, seconds = codes.timed_fit(task.train, **settings)
+        quality = swaps.quality(task, chosen, codes.swapped(model, task.test, chosen))
+        cells = f"{quality.error:.3f}", f"{quality.identity:.1%}", f"{quality.sharpness:.2f}"
+        print_separation(method, model, task, *cells)
+        return model, seconds
+
+    model, seconds = report("No painter", drawing_steps=0)
+    report("No painter, no erasure", drawing_steps=0, erase=False)
+    objective = model.settings_["objective"]
+    report("No likelihood term", objectives={"swap": objective["swap"], **objective["per_group"]})
+    report("No three-way term", three_way=False)[0].save(out / "london-two-way.unbraid")
+
+    augmentation = Augmentation(**model.settings_["augmentation"])
+    embed = baselines.contrastive(LayerAlone(model), task.train, augmentation, seconds)
+    _print_single_code("First layer alone, contrastive loss", task, embed, "", "", "")
+
+
+class LayerAlone(nn.Module):
+    """The learned units of a fresh ``"conv"`` layer like the model's, with no machine above."""
+
+    def __init__(self, model: Disentangler) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = conv.Convolutional(**model.network_.layer.config())
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.layer.encode(self.layer.prepare(images))[:, : conv.N_LEARNED]
+
+
+def layers(out: Path) -> None:
+    task = datasets.split(datasets.london(), 0)
+    print_headings("First layer", *headings("pose"), "Cosine of the layer", "Fit")
+    for features in ("pixels", "rbm", "omp", VISION_MODEL):
+        model, seconds = codes.timed_fit(task.train, features=features)
+        alone = baselines.subject_auroc(task.test, baselines.first_layer(model)(task.test.images))
+        print_separation(f"`{features}`", model, task, f"{alone:.3f}", f"{seconds:.0f} s")
+
+
+def strategies(factor: str, features: str, out: Path) -> None:
+    """Tables 2 and 4, or 3 and 5: the paper's ways to train, on its first layer for that task."""
+    data = datasets.london().with_factors(["identity", factor])
+    task, labels, clamp = datasets.split(data, 0), {factor: 1}, {"identity": 1}
+    print_headings(f"Strategy, on `{features}`", *headings(factor))
+    for method, terms in {
+        "Naive": {},
+        f"Labels ({factor})": {"labels": labels},
+        "Clamp (identity)": {"clamp": clamp},
+        "Labels and clamp": {"labels": labels, "clamp": clamp},
+        "Manifold (both)": {"manifold": 1},
+    }.items():
+        settings = {"preset": "paper", "features": features, "max_steps": PAPER_STEPS}
+        model, _ = codes.timed_fit(task.train, objectives={"likelihood": 1} | terms, **settings)
+        print_separation(method, model, task)
+
+    layer, units = baselines.first_layer(model), model.network_.layer.units
+    rbm = RBM(sum(model.groups_.values()), visible=units, max_steps=PAPER_STEPS, random_state=0)
+    rbm.fit(layer(task.train.images))
+    _print_single_code("A second-layer RBM", task, lambda images: rbm.transform(layer(images)))
+
+
+def _print_single_code(method: str, task: Task, embed: baselines.Embedding, *more: str) -> None:
+    train, test = (embed(part.images) for part in task)
+    accuracy = codes.probe(task, train, test, task.train.labels.columns[1])
+    area = baselines.subject_auroc(task.test, test)
+    print_row(method, f"{area:.3f}", f"{accuracy:.1%}", "", "", *more)
+
+
+def interactions(out: Path) -> None:
+    """Table 6: two-way against three-way on pixels, as more things vary."""
+    pie = datasets.pie()
+    one_light = pie[pie.labels["light"] == pie.labels["light"].mode()[0]]
+    sets: dict[str, Dataset] = {
+        "Pose": one_light,
+        "Pose and jitter": datasets.jittered(one_light),
+        "Pose, jitter and light": datasets.jittered(pie),
+    }
+    print_headings("PIE", "AUROC, two-way", "three-way", "Pose, two-way", "three-way")
+    for name, data in sets.items():
+        task = datasets.split(data.with_factors(["identity", "pose"]), 0)
+        settings = {"features": "pixels", "erase": False, "max_steps": 1500}
+        found = [
+            codes.separation(codes.timed_fit(task.train, three_way=way, **settings)[0], task)
+            for way in (False, True)
+        ]
+        print_row(name, *(f"{f['auroc']:.3f}" for f in found), *(f"{f['own']:.1%}" for f in found))
+
+
+if __name__ == "__main__":
+    run_parts(
+        __doc__,
+        {
+            "parts": parts,
+            "layers": layers,
+            "pose": partial(strategies, "pose", "rbm"),
+            "expression": partial(strategies, "expression", "omp"),
+            "interactions": interactions,
+        },
+    )

@@ -1,0 +1,103 @@
+"""Figures 5 to 9 of Reed et al., on the test people of London's fold 0.
+
+python -m benchmarks.pictures [traversals transfers structure] [--out DIR]
+
+The models are those that `benchmarks.faces` and `benchmarks.ablations` leave in that folder.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import unbraid
+from benchmarks import baselines, datasets
+from benchmarks.datasets import LONDON_CREDIT
+from benchmarks.tables import run_parts
+from unbraid.evaluation.sheets import sheet
+from unbraid.metrics import unit_rows
+
+POSES = ["left_profile", "left_3quarter", "front", "right_3quarter", "right_profile"]
+EXPRESSIONS = ["neutral", "smiling"]
+FACTORS = ["identity", "pose", "expression"]
+
+
+def face_grid() -> np.ndarray:
+    """(person, pose, expression, H, W), in the order of the people's numbers."""
+    test = datasets.split(datasets.london(), 0).test
+    keys = test.labels.assign(pose=test.labels["pose"].map(POSES.index))
+    images = test.images[keys.sort_values(FACTORS).index]
+    return images.reshape(-1, len(POSES), len(EXPRESSIONS), *images.shape[1:])
+
+
+def save_sheet(path: Path, columns: list[tuple[str, np.ndarray]]) -> None:
+    headings, pictures = zip(*columns, strict=True)
+    rows = np.stack(pictures, axis=1).clip(0, 255).round().astype(np.uint8)
+    sheet([list(row) for row in rows], headings, title=LONDON_CREDIT).savefig(path, dpi=60)
+
+
+def traversals(out: Path) -> None:
+    """Figure 5, and the steps between two poses and between two expressions."""
+    model, faces = unbraid.load(out / "london-fold-0.unbraid"), face_grid()
+    people, others = faces[:5], faces[5:10]
+    source, columns = people[:, 1, 0], [("input", people[:, 1, 0])]
+    for factor, values in (("pose", POSES), ("expression", EXPRESSIONS)):
+        drawn = model.traverse(source, factor, values).swapaxes(0, 1)
+        columns += zip((value.replace("_", "\n") for value in values), drawn, strict=True)
+    for factor, donor in (("pose", others[:, 2, 0]), ("expression", others[:, 1, 1])):
+        drawn = model.interpolate(source, donor, factor, steps=4).swapaxes(0, 1)[1:]
+        target = "front" if factor == "pose" else "smiling"
+        columns += zip((f"{step}/3 to\n{target}" for step in (1, 2, 3)), drawn, strict=True)
+    save_sheet(out / "traversals.png", columns)
+
+
+def transfers(out: Path) -> None:
+    """Figures 6 and 8: pose and expression from another person, with and without three ways."""
+    faces, rows = face_grid(), np.arange(6)
+    models = [unbraid.load(out / f"london-{name}.unbraid") for name in ("fold-0", "two-way")]
+    start, end = np.array([(2, 1), (1, 3), (3, 2), (0, 1), (2, 4), (4, 2)]).T
+    people, others, columns = 10 + rows, rows, []
+    for factor, pose, smile in (("pose", end, 0), ("expression", start, 1)):
+        source, donor = faces[people, start, 0], faces[others, pose, smile]
+        drawn = [model.swap(source, donor, factor) for model in models]
+        pictures = [source, donor, *drawn, faces[people, pose, smile]]
+        columns += zip(["input", f"{factor} of", "drawn", "two-way", "real"], pictures, strict=True)
+    save_sheet(out / "transfers.png", columns)
+
+
+def structure(out: Path) -> None:
+    """Figures 7 and 9: each code's similarity matrix, and each unit's sensitivities."""
+    model, faces = unbraid.load(out / "london-fold-0.unbraid"), face_grid()
+    images = faces.reshape(-1, *faces.shape[3:])
+    found = {"first layer": baselines.first_layer(model)(images)}
+    found |= {f"{name} code": code for name, code in model.encode(images).items()}
+    found = {name: code.reshape(*faces.shape[:3], -1) for name, code in found.items()}
+    figure = Figure(figsize=(11, 6.2), layout="constrained")
+    top, bottom = figure.subfigures(2)
+
+    for axes, (name, code), major in zip(
+        top.subplots(1, 4), found.items(), (0, 0, 1, 2), strict=True
+    ):
+        rows = unit_rows(np.moveaxis(code[:6], major, 0).reshape(-1, code.shape[-1]))
+        shown = axes.imshow(rows @ rows.T, vmin=-1, vmax=1, cmap="RdBu_r")
+        axes.set(title=name, xlabel=f"images by {FACTORS[major]}", xticks=[], yticks=[])
+    top.colorbar(shown, ax=top.axes, label="cosine", shrink=0.8)
+
+    for axes, other in zip(bottom.subplots(1, 2), (1, 2), strict=True):
+        for name in FACTORS:
+            changes = (_mean_change(found[f"{name} code"], axis) for axis in (other, 0))
+            axes.scatter(*changes, s=8, label=f"{name} units")
+        axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
+        axes.set(xlabel=f"mean change with {FACTORS[other]}", ylabel="mean change with identity")
+    axes.legend(frameon=False)
+    figure.savefig(out / "structure.png", dpi=75)
+
+
+def _mean_change(codes: np.ndarray, axis: int) -> np.ndarray:
+    """Each unit's mean absolute difference between images that differ along one axis alone."""
+    shifts = range(1, codes.shape[axis])
+    return np.mean([np.abs(codes - np.roll(codes, by, axis)) for by in shifts], axis=(0, 1, 2, 3))
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {part.__name__: part for part in (traversals, transfers, structure)})
