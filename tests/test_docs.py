@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from typer.main import get_command
 
@@ -15,9 +16,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    for module in ("recipes", "matching.recipes"):
+        monkeypatch.setattr(f"unbraid.estimators.{module}._usual_for", lambda *_: {"max_steps": 3})
+
+
 def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unbraid.estimators.recipes._usual_for", lambda *_: {"max_steps": 3})
     (tmp_path / "faces").mkdir()
     X, y = tiles
     names = [f"{row}.png" for row in range(len(X))]
@@ -30,16 +36,14 @@ def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
     assert (tmp_path / "faces.unbraid").exists()
 
 
-@pytest.mark.parametrize("page", ["matcher.md", "search.md"])
-def test_the_matching_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
+@pytest.mark.parametrize("page", ["layers.md", "matcher.md", "search.md"])
+def test_the_other_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "unbraid.estimators.matching.recipes._usual_for", lambda *_: {"max_steps": 3}
-    )
     X, y = tiles
     names = write_folder(tmp_path / "people", X, y)
     scope = {"unbraid": unbraid, "model": matcher, "X": X, "y": y.who, "names": names}
     scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2], "P": [[0, 1], [6, 7]]}
+    scope["torch"] = torch
     examples = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
     )

@@ -72,6 +72,18 @@ def test_stored_matchers_of_every_version_give_the_results_that_they_gave(name):
     assert_allclose(model.analogy(A, B, A[::-1]), expected["drawn"], atol=0.1)
 
 
+@pytest.mark.parametrize("layer", ["conv", "rbm", "omp", "pretrained", "module"])
+def test_stored_layers_of_every_version_give_the_results_that_they_gave(layer):
+    module = torch.nn.Conv2d(1, 2, 3) if layer == "module" else None
+    model = unbraid.load(FIXTURES / f"v1-layer-{layer}.unbraid", features=module)
+    expected = json.loads((FIXTURES / f"v1-layer-{layer}.json").read_text())
+    X = np.array(expected["images"])
+    assert_allclose(model.transform(X), expected["codes"], atol=1e-4)
+    assert_allclose(model.predict(X).place, expected["place"], atol=0.2)
+    if "swapped" in expected:
+        assert_allclose(model.swap(X, X[::-1], "place"), expected["swapped"], atol=0.1)
+
+
 @pytest.mark.parametrize("name", ["v1-gallery", "v1-gallery-sketched"])
 def test_stored_galleries_of_every_version_give_the_hits_that_they_gave(name):
     gallery = unbraid.load(FIXTURES / f"{name}.unbraid")

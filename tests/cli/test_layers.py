@@ -27,7 +27,7 @@ def test_a_continuous_factor(run):
     labels = pd.read_csv("labels.csv").replace({"left": -30, "middle": 0, "right": 30})
     labels.to_csv("labels.csv", index=False)
     run("fit data --labels labels.csv --continuous place --max-steps 3 --out m.unbraid")
-    output = run(f"traverse m.unbraid {A} --factor place --values=-12.5,0,7 --out t.png")
+    output = run(f"traverse m.unbraid {A} --factor place --values -12.5,0,7 --out t.png")
     assert output.out.split() == ["-12.5", "0", "7"]
     assert Image.open("t.png").size == (36, 12)
     assert "±" in run("evaluate m.unbraid data --labels labels.csv").out

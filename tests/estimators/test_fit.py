@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import unbraid
 from benchmarks import datasets
-from tests.conftest import make_tiles, quick
+from tests.conftest import make_tiles, quick, quick_matcher
 from unbraid import DivergenceError, InputError, InputWarning
 from unbraid.machines import free_energy
 
@@ -246,15 +246,25 @@ def test_a_diverging_fit_stops_and_keeps_the_earlier_model(tiles, steps, setting
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_fit_on_cuda(many_tiles, new_tiles):
+@pytest.mark.parametrize("features", ["pixels", "conv", "rbm", "omp"])
+def test_fit_on_cuda(many_tiles, new_tiles, features):
     objectives = {"likelihood": 1, "contrastive": 1, "swap": 1, "labels": 0.1, "clamp": 0.1}
-    model = trained(device="cuda", objectives=objectives, augment=True).fit(*many_tiles)
+    model = trained(device="cuda", objectives=objectives, augment=True, features=features)
+    model.fit(*many_tiles)
     assert auroc(model, new_tiles[0], new_tiles[1].who) > 0.85
 
 
-def test_defaults_beat_pixels_on_real_faces(real_data):
+def test_a_short_run_beats_pixels_on_real_faces(real_data):
     task = datasets.split(datasets.split(datasets.london(), 0).train, 1)
-    result = unbraid.evaluate(unbraid.Disentangler(random_state=0).fit(task.train), task.test)
+    model = unbraid.Disentangler(max_steps=250, drawing_steps=0, random_state=0).fit(task.train)
+    result = unbraid.evaluate(model, task.test)
     assert result.factors["identity"].verification.auroc > 0.9
     assert result.factors["identity"].pixel_baseline.auroc < 0.7
     assert result.factors["pose"].accuracy > 0.95
+
+
+@pytest.mark.parametrize("make", [quick, quick_matcher])
+@pytest.mark.parametrize(("name", "subject"), [("Person", "Person"), ("part", "light")])
+def test_a_name_outranks_a_count_in_choosing_the_subject(tiles, make, name, subject):
+    rows = np.arange(96)
+    assert make().fit(tiles[0], {"light": rows % 12, name: rows // 12}).subject_ == subject
