@@ -26,8 +26,8 @@ SETS = {
     "yale": datasets.yale_b,
 }
 DRAWN = ("london", "pie")  # These also get pictures and a Matcher.
-# Where the convolutional net did better, on fold 0, with each image standardised.
-STANDARDISED = ()
+# Where the convolutional net did better on fold 0 with each image standardised; jitter follows PIE.
+STANDARDISED = ("pie", "jitter")
 SHARES = ("own", "leak", "mlp leak", "identity", "false accepts", "equal error", "true accepts")
 
 

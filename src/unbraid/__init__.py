@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from unbraid.data import Dataset, read
     from unbraid.estimators import (
         RBM,
+        Checkpoint,
         Disentangler,
         Gallery,
         Hit,
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
         Verification,
         load,
     )
-    from unbraid.evaluation import Evaluation, evaluate
+    from unbraid.evaluation import Evaluation, Summary, evaluate, inspect
 
 __version__ = "0.1.0"
 __all__ = [
     "RBM",
+    "Checkpoint",
     "Dataset",
     "Disentangler",
     "DivergenceError",
@@ -34,14 +36,17 @@ __all__ = [
     "InputWarning",
     "Matcher",
     "NeighborsClassifier",
+    "Summary",
     "Verification",
     "evaluate",
+    "inspect",
     "load",
     "read",
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `unbraid --help` needs none of it.
-_HOMES = {"Dataset": "data", "read": "data", "Evaluation": "evaluation", "evaluate": "evaluation"}
+_HOMES = dict.fromkeys(["Dataset", "read"], "data")
+_HOMES |= dict.fromkeys(["Evaluation", "Summary", "evaluate", "inspect"], "evaluation")
 
 
 def __getattr__(name: str) -> Any:

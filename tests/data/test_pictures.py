@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import unbraid
-from unbraid import InputError
+from unbraid import InputError, InputWarning
 
 RAMP = np.linspace(0, 255, 48).round().astype(np.uint8).reshape(6, 8)
 
@@ -88,3 +88,56 @@ def test_clutter_is_ignored(tmp_path):
         unbraid.read(tmp_path)
     Image.fromarray(RAMP).save(tmp_path / "顔 1.png")
     assert unbraid.read(tmp_path).names == ["顔 1.png"]
+
+
+def palette_image():
+    image = Image.fromarray(np.array([[0, 1]], np.uint8)).convert("P")
+    image.putpalette([255, 255, 255, 0, 0, 0])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("a.png", palette_image()),
+        ("a.gif", palette_image()),
+        ("a.png", Image.frombytes("LA", (2, 1), bytes([0, 0, 0, 255]))),
+        ("a.tiff", Image.frombytes("CMYK", (2, 1), bytes([0, 0, 0, 0, 0, 0, 0, 255]))),
+        ("a.png", Image.fromarray(np.array([[True, False]]))),
+        ("a.pbm", Image.fromarray(np.array([[True, False]]))),
+    ],
+)
+def test_every_mode_gives_the_visible_colours(tmp_path, name, image):
+    image.save(tmp_path / name)
+    assert pixels(tmp_path / name).tolist() == [[255, 0]]
+
+
+def test_a_twelve_megapixel_photo(tmp_path):
+    Image.new("RGB", (4000, 3000), "blue").save(tmp_path / "a.jpg")
+    assert_allclose(pixels(tmp_path / "a.jpg"), np.full((96, 128, 3), (0, 0, 255)), atol=2)
+
+
+def test_bad_files_can_be_skipped_with_their_labels_and_pairs(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (64, 64), dtype=np.uint8)
+    for name in "abc":
+        Image.fromarray(noise).save(path := tmp_path / f"{name}.jpg")
+        path.write_bytes(path.read_bytes()[:900])
+    for name in "de":
+        Image.fromarray(RAMP).save(tmp_path / f"{name}.png")
+    (labels := tmp_path / "labels.csv").write_text("file,who\na.jpg,x\nd.png,y\ne.png,z\n")
+    (pairs := tmp_path / "pairs.csv").write_text("a.jpg,d.png\ne.png,d.png\n")
+    with pytest.raises(InputError, match="--skip-bad"):
+        unbraid.read(tmp_path)
+    with pytest.warns(InputWarning, match="Left out 3 of 5 images"):
+        data = unbraid.read(tmp_path, labels, pairs=pairs, skip_bad=True)
+    assert_array_equal(data.images, [RAMP, RAMP])
+    assert data.labels["who"].tolist() == ["y", "z"]
+    assert data.pairs["identity"].tolist() == [[1, 0, 1]]
+    assert "truncated" in data.skipped["b.jpg"]
+
+
+def test_photos_that_cannot_be_read_are_not_passed_over_in_silence(tmp_path):
+    Image.fromarray(RAMP).save(tmp_path / "a.png")
+    (tmp_path / "IMG_1.HEIC").touch()
+    with pytest.warns(InputWarning, match="IMG_1.HEIC'. Convert"):
+        unbraid.read(tmp_path)

@@ -89,13 +89,16 @@ def test_labels_from_a_workbook(folder):
         *itertools.product(["Åse Ødegård", "Zoë “Z” Müller"], ["cp1252"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*As Windows-1252")
 def test_short_tables_in_the_usual_encodings(folder, label, encoding):
     path = table(folder, "file,who\n" + "".join(f"{name},{label}\n" for name in NAMES), encoding)
     assert unbraid.read(folder, labels=path).labels["who"].tolist() == [label] * 4
 
 
-def test_a_stated_encoding_is_used(folder):
+def test_another_code_page_is_shown_as_it_was_read_and_can_be_stated(folder):
     path = table(folder, "file,who\nann/left_1.png,Łódź\n", "cp1250")
+    with pytest.warns(InputWarning, match="'£ódŸ'. If that is garbled, give its encoding"):
+        unbraid.read(folder, labels=path)
     assert unbraid.read(folder, labels=path, encoding="cp1250").labels["who"][0] == "Łódź"
 
 

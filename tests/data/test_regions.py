@@ -57,7 +57,7 @@ def test_a_model_reads_the_regions_again_and_not_the_whole_files(read):
 
 
 def test_an_image_without_a_box_is_left_out_with_a_warning(read):
-    with pytest.warns(InputWarning, match=r"no box or landmarks: '0\.png'"):
+    with pytest.warns(InputWarning, match=r"0\.png: no box or landmarks"):
         assert read([[None] * 4, [0, 0, 9, 9]], box=CORNERS).names == ["1.png"]
 
 

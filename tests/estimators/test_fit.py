@@ -268,3 +268,25 @@ def test_a_short_run_beats_pixels_on_real_faces(real_data):
 def test_a_name_outranks_a_count_in_choosing_the_subject(tiles, make, name, subject):
     rows = np.arange(96)
     assert make().fit(tiles[0], {"light": rows % 12, name: rows // 12}).subject_ == subject
+
+
+@pytest.mark.parametrize("make", [quick, quick_matcher])
+@pytest.mark.parametrize("features", ["pixels", "conv"])
+def test_blank_and_repeated_images_in_an_uneven_batch(make, features):
+    X = np.random.default_rng(0).random((9, 8, 8))
+    X[:, 0, 0], X[2], X[1] = 0.5, 0, X[0]
+    model = make(features=features, batch_size=8).fit(X, np.arange(9) // 3)
+    assert np.isfinite([[*step.values()] for step in model.history_]).all()
+    assert np.isfinite(model.pairwise(X)).all()
+    assert model.pairwise(X[2]).shape == (1, 1)
+
+
+@pytest.mark.parametrize("make", [quick, quick_matcher])
+def test_mapped_and_strided_arrays_are_taken_as_they_are(make, tiles, tmp_path):
+    X, y = tiles[0].astype(np.float32), tiles[1]
+    np.save(tmp_path / "a.npy", X)
+    expected = make(augment=True).fit(X, y).pairwise(X)
+    writable, strided = X.copy(), X[:, ::-1].copy()[:, ::-1]
+    for array in (np.load(tmp_path / "a.npy", mmap_mode="r"), writable, strided):
+        np.testing.assert_array_equal(make(augment=True).fit(array, y).pairwise(array), expected)
+        np.testing.assert_array_equal(array, X)

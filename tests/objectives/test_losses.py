@@ -32,7 +32,9 @@ def relation_of(labels):
 
 def test_manifold_loss_is_equation_16():
     relation = relation_of(LABELS)
-    near, far = ([math.dist(CODES[i], CODES[j]) for i, j in mask.nonzero()] for mask in relation[:2])
+    near, far = (
+        [math.dist(CODES[i], CODES[j]) for i, j in mask.nonzero()] for mask in relation[:2]
+    )
     assert min(far) < 0.6 < max(far)
     expected = mean(d**2 for d in near) + mean(max(0, 0.6 - d) ** 2 for d in far)
     assert manifold_loss(CODES, relation, margin=0.6).item() == pytest.approx(expected)

@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that ``--help`` is quick."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from unbraid.cli.demo import demo
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
 from unbraid.cli.fit import fit
 from unbraid.cli.gallery import index, remove, search
+from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
 from unbraid.cli.use import encode, evaluate, verify
 from unbraid.errors import InputError
@@ -24,18 +26,23 @@ app = typer.Typer(
 )
 _USING = (encode, verify, evaluate, index, search, remove)
 _DRAWING = (swap, traverse, interpolate, analogy, morphlets)
-for command in (demo, fit, *_USING, *_DRAWING, crop):
+for command in (demo, inspect, fit, *_USING, *_DRAWING, crop):
     app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, and exit with status 2 and one message on a user's mistake."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names and labels may not fit its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="unbraid")
-        except InputError as error:
+        except (InputError, OSError) as error:
             note(f"Error: {error}")
+            sys.exit(2)
+        except MemoryError:
+            note("Error: out of memory. Use fewer images, or a smaller --image-size.")
             sys.exit(2)
 
 

@@ -20,6 +20,7 @@ def crop(
     landmarks: options.Landmarks = None,
     margin: options.CropMargin = 0.0,
     encoding: options.Encoding = None,
+    skip_bad: options.SkipBad = False,
 ) -> None:
     """Save each image's box, or its aligned landmarks, as a PNG for the other commands."""
     from PIL import Image
@@ -31,7 +32,7 @@ def crop(
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"{out} already holds something. Choose a new folder.")
     cropping = options.cropping(box, box_format, landmarks, margin)
-    dataset = unbraid.read(data, labels, encoding=encoding, **cropping)
+    dataset = unbraid.read(data, labels, encoding=encoding, skip_bad=skip_bad, **cropping)
     for name, image in zip(dataset.names, dataset.images, strict=True):
         path = out / f"{name}.png"  # With the old suffix kept, a.jpg cannot overwrite a.png.
         try:

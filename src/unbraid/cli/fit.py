@@ -1,5 +1,7 @@
 """``unbraid fit``."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,7 @@ import typer
 
 import unbraid
 from unbraid.cli import options
-from unbraid.cli.show import note, progress_bar, show_validation
+from unbraid.cli.show import describe_data, note, progress_bar, show_validation
 from unbraid.errors import InputError, check_choice
 
 _MODELS = ("disentangler", "matcher")
@@ -38,11 +40,12 @@ def fit(
     pairs: options.Pairs = None,
     factors: options.Factors = None,
     encoding: options.Encoding = None,
+    skip_bad: options.SkipBad = False,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
-    model: Annotated[str, _model("disentangler or matcher.")] = _MODELS[0],
+    model: Annotated[str | None, _model("disentangler, the default, or matcher.")] = None,
     groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
     continuous: Annotated[str | None, _disentangler("Factors that are numbers: a,b.")] = None,
@@ -89,37 +92,67 @@ def fit(
     drawing_steps: Annotated[int | None, _disentangler("Steps to learn sharp pictures in.")] = None,
     validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
     false_accept_rate: Annotated[float | None, _training("What verify is calibrated to.")] = None,
+    warm_start: Annotated[Path | None, _training("A model to go on training.")] = None,
+    resume: Annotated[bool, _training("Go on from an interrupted run.", "--resume")] = False,
+    checkpoint_seconds: Annotated[float, _training("The time between checkpoints.")] = 30,
     device: Annotated[str | None, _training("cpu, cuda or auto.")] = None,
     random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""
-    check_choice("model", model, _MODELS)
     options.check_output(out, data, labels, pairs)
-    estimator = _estimator(model, context)
+    estimator = _estimator(model, warm_start, context)
     dataset = unbraid.read(
         data,
         labels,
         pattern=pattern,
         pairs=pairs,
-        subject=subject or factor,
+        factors=options.names(factors),
+        subject=estimator.subject_ if warm_start else subject or factor,
+        skip_bad=skip_bad,
         image_size=estimator.image_size,
         encoding=encoding,
         **options.cropping(box, box_format, landmarks, crop_margin),
-    ).with_factors(options.names(factors))
-    note(_summary(dataset))
-    with progress_bar() as callback:
-        estimator.fit(dataset, callback=callback)
-    estimator.save(out)
+    )
+    note(describe_data(unbraid.inspect(dataset)))
+    with _checkpoint(out, resume, checkpoint_seconds) as checkpoint:
+        with progress_bar() as callback:
+            estimator.fit(dataset, callback=callback, checkpoint=checkpoint)
+        estimator.set_params(warm_start=False).save(out)
     show_validation(estimator)
     note(f"Saved {out}")
     if box or landmarks:
         note("It takes images that are cropped in the same way. `unbraid crop` makes them.")
 
 
-def _estimator(model: str, context: typer.Context) -> "unbraid.Disentangler | unbraid.Matcher":
+@contextmanager
+def _checkpoint(out: Path, resume: bool, seconds: float) -> Iterator["unbraid.Checkpoint"]:
+    """A file beside the model, which goes once the model is safe."""
+    path = out.with_name(f"{out.name}.checkpoint")
+    options.check_output(path)
+    if resume:
+        note(f"Resuming from {path}" if path.exists() else f"There is no {path}; starting afresh.")
+    elif path.exists():
+        note(f"Warning: {path} will be replaced. To go on from it, stop and add --resume.")
+    try:
+        yield unbraid.Checkpoint(path, resume, seconds)
+    except KeyboardInterrupt:
+        note("Stopped. To go on, give the same command with --resume.")
+        raise
+    path.unlink(missing_ok=True)
+
+
+def _estimator(
+    model: str | None, earlier: Path | None, context: typer.Context
+) -> "unbraid.Disentangler | unbraid.Matcher":
     """The model with the settings that were given. One that it lacks must not pass in silence."""
     estimators = dict(zip(_MODELS, (unbraid.Disentangler(), unbraid.Matcher()), strict=True))
-    estimator, given = estimators.pop(model), context.params
+    if earlier is not None:
+        stored = options.open_model(earlier)
+        if model not in (None, kind := type(stored).__name__.lower()):
+            raise InputError(f"{earlier} holds a {kind}, and --model is {model}.")
+        model, estimators[kind] = kind, stored
+    check_choice("model", model := model or _MODELS[0], _MODELS)
+    estimator, given = estimators.pop(model), context.params | {"warm_start": earlier is not None}
     own, (other,) = estimator.get_params(), estimators
     for option in context.command.params:
         name = str(option.name)
@@ -158,14 +191,3 @@ def _objectives(text: str) -> dict[str, Any]:
             raise InputError(f"--objectives gives {term!r} for all groups and for single ones.")
         weights[term] = weights.get(term, {}) | {group: weight} if group else weight
     return weights
-
-
-def _summary(dataset: "unbraid.Dataset") -> str:
-    size = "x".join(map(str, dataset.images.shape[1:]))
-    lines = [f"Read {len(dataset)} {'images' if dataset.images.ndim > 2 else 'vectors'} of {size}"]
-    for name, column in dataset.labels.items():
-        known = column[column.notna() & (column != "")]
-        unknown = f", {len(column) - len(known)} images unlabelled" * (len(known) < len(column))
-        lines.append(f"  {name}: {known.nunique()} values{unknown}")
-    lines += [f"  {name}: {len(table)} pairs" for name, table in dataset.pairs.items()]
-    return "\n".join(lines)

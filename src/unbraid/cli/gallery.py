@@ -26,6 +26,7 @@ def index(
     out: Annotated[Path, Option(help="The gallery to make, or to bring up to date.")],
     factor: options.Factor = None,
     pattern: Annotated[str | None, Option(help="Index only the files that fit.")] = None,
+    skip_bad: options.SkipBad = False,
     thumbnails: Annotated[
         bool, Option(help="Whether a new gallery keeps small pictures for contact sheets.")
     ] = True,
@@ -41,7 +42,7 @@ def index(
             )
     else:
         gallery = unbraid.Gallery(estimator, factor, thumbnails=thumbnails)
-    changes = gallery.update(data, pattern)
+    changes = gallery.update(data, pattern, skip_bad=skip_bad)
     gallery.save(out)
     counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
     note(f"Saved {out}, with {len(gallery)} images: {counts}")
@@ -50,7 +51,7 @@ def index(
 def search(
     gallery: Stored,
     queries: Annotated[
-        list[Path], Argument(metavar="QUERY...", help="Images, folders or .npz files.")
+        list[Path], Argument(metavar="QUERY...", help="Images, folders or array files.")
     ],
     k: Annotated[int, Option("-k", help="Hits for each query.")] = 5,
     threshold: options.Threshold = None,
@@ -114,7 +115,7 @@ def _read_queries(gallery: "Gallery", paths: list[Path]) -> "tuple[list[str], ND
 
     names, arrays = [], []
     for path in paths:
-        data = unbraid.read(path)
+        data = unbraid.read(path, factors=[], subject=gallery.model.subject_)
         is_image = path.is_file() and data.files is not None
         names += [str(path)] if is_image else [str(path / name) for name in data.names]
         arrays.append(gallery.model.as_array(data))

@@ -20,7 +20,9 @@ _USES = {
 }
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `unbraid fit` wrote.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or an .npz file.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A folder of images, an array file or a table.")
+]
 Labels = Annotated[
     Path | None, Option(help="A table with a column of file names and a column per factor.")
 ]
@@ -32,6 +34,7 @@ Pairs = Annotated[
 ]
 Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8/16 or cp1252.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out images that cannot be read.")]
 Box = Annotated[str | None, Option(help="Columns of the labels to crop by: x1,y1,x2,y2.")]
 BoxFormat = Annotated[str | None, Option(help="xyxy, xywh, or cxcywh for a centre and a size.")]
 Landmarks = Annotated[str | None, Option(help="Columns of points to align by: x1,y1,x2,y2,...")]

@@ -14,7 +14,7 @@ from rich.text import Text
 import unbraid
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler, Evaluation, Matcher
+    from unbraid import Disentangler, Evaluation, Matcher, Summary
     from unbraid.metrics import Cell, Separation
     from unbraid.training import Progress
 
@@ -64,6 +64,29 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def describe_data(summary: "Summary") -> str:
+    kind, size = (
+        "images" if len(summary.shape) > 1 else "vectors",
+        "x".join(map(str, summary.shape)),
+    )
+    lines = [f"Read {summary.n_images} {kind} of {size}"]
+    for name, factor in summary.factors.items():
+        counts = {
+            "values": len(factor.counts),
+            "of them with one image": factor.alone,
+            "matching pairs": factor.matches,
+            "other pairs": factor.non_matches,
+            f"{kind} unlabelled": factor.unlabelled,
+        }
+        lines.append(f"  {name}: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n))
+    lines += [
+        f"{' and '.join(each.factors)} are confounded: one tells {each.share:.0%} of the other, "
+        "so their codes will not separate."
+        for each in summary.confounds
+    ]
+    return "\n".join(lines)
 
 
 def show_validation(model: "Disentangler | Matcher") -> None:

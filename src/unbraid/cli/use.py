@@ -24,13 +24,18 @@ def encode(
     data: options.Data,
     out: Annotated[Path, Option(help="codes.npz, with an array per group, or codes.csv.")],
     pattern: Annotated[str | None, Option(help="Encode only the files that fit.")] = None,
+    factors: Annotated[str | None, Option(help="In a table, the columns that are labels.")] = None,
+    skip_bad: options.SkipBad = False,
 ) -> None:
     """Write every image's codes."""
     from unbraid.storage import atomic_write
 
     options.check_output(out, model, data, suffixes=(".npz", ".csv"))
     estimator = options.open_as(unbraid.Disentangler, model)
-    dataset = unbraid.read(data, pattern=pattern)
+    labelled = options.names(factors) or []
+    dataset = unbraid.read(
+        data, pattern=pattern, factors=labelled, subject=estimator.subject_, skip_bad=skip_bad
+    )
     codes = estimator.encode(dataset)
     with atomic_write(out) as file:
         if out.suffix.lower() == ".npz":
@@ -54,7 +59,7 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Tell whether two images match in a factor, or each pair in a table."""
-    from unbraid.data.tables import Pair, read_pair_rows
+    from unbraid.data.pair_files import Pair, read_pair_rows
 
     if pairs is not None and a is None:
         listed, folder = read_pair_rows(pairs, encoding), root or pairs.parent
@@ -83,6 +88,7 @@ def evaluate(
     pairs: options.Pairs = None,
     factors: options.Factors = None,
     encoding: options.Encoding = None,
+    skip_bad: options.SkipBad = False,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
     landmarks: options.Landmarks = None,
@@ -96,11 +102,13 @@ def evaluate(
         labels,
         pattern=pattern,
         pairs=pairs,
+        factors=options.names(factors),
         subject=estimator.subject_,
+        skip_bad=skip_bad,
         encoding=encoding,
         **options.cropping(box, box_format, landmarks, crop_margin),
     )
-    result = unbraid.evaluate(estimator, dataset.with_factors(options.names(factors)))
+    result = unbraid.evaluate(estimator, dataset)
     if result.seen_subjects:
         note(
             f"Warning: the model was trained on {result.seen_subjects} of these values of "
@@ -119,7 +127,7 @@ def _verdicts(
     factor: str | None,
     threshold: float | None,
 ) -> list[dict[str, Any]]:
-    from unbraid.data.tables import locate
+    from unbraid.data.names import locate
 
     first, second = ([locate(name, folder) for name in side] for side in zip(*pairs, strict=True))
     result = model.verify(first, second, factor, threshold=threshold)

@@ -1,6 +1,7 @@
 """What `read` returns."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.data.regions import Region
-from unbraid.errors import check_choice
+from unbraid.errors import InputWarning, check_choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Dataset:
     names: list[str]
     pairs: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # (n, 3): row, row, match
     files: Sequence[Path | Region] | None = None  # where the images were read from
+    skipped: dict[str, str] = field(default_factory=dict)  # files that were left out, and why
 
     def __len__(self) -> int:
         return len(self.images)
@@ -43,7 +45,18 @@ class Dataset:
             [self.names[row] for row in rows],
             pairs,
             None if self.files is None else [self.files[row] for row in rows],
+            self.skipped,
         )
+
+    def without(self, reasons: Mapping[str, str]) -> "Dataset":
+        """Without the images of these names, which a warning counts and ``skipped`` records."""
+        if not reasons:
+            return self
+        examples = "; ".join(f"{name}: {why}" for name, why in [*reasons.items()][:3])
+        message = f"Left out {len(reasons)} of {len(self)} images ({examples}"
+        warnings.warn(message + "; ..." * (len(reasons) > 3) + ").", InputWarning, stacklevel=4)
+        kept = self[[name not in reasons for name in self.names]]
+        return replace(kept, skipped={**self.skipped, **reasons})
 
     def with_factors(self, factors: Sequence[str] | None) -> "Dataset":
         """The same images with the labels and pairs of these factors only. None keeps all."""

@@ -87,19 +87,21 @@ class Factor:
         inside = (sets[self.non_matches] != UNKNOWN).all(1)
         return replace(self, sets=sets, non_matches=self.non_matches[inside])
 
-    def check_learnable(self) -> None:
-        """Refuse a factor with no two rows that match, or none that differ."""
+    @property
+    def problem(self) -> str | None:
+        """Why it cannot be learned: no two rows match, or none differ."""
         if self.n_values == 0:
-            problem = "has no labels"
-        elif self.n_values == 1:
-            problem = "is the same in every row" if self.classes else "has pairs that join all rows"
-        elif self.set_sizes.max() == 1:
-            problem = "is different in every row, so no two rows match"
-        else:
-            return
-        raise InputError(
-            f"Nothing can be learned about {self.name!r}: it {problem}. Leave this factor out."
-        )
+            return "has no labels"
+        if self.n_values == 1:
+            return "is the same in every row" if self.classes else "has pairs that join all rows"
+        return None if self.n_matched else "is different in every row, so no two rows match"
+
+    def check_learnable(self) -> None:
+        if self.problem:
+            raise InputError(
+                f"Nothing can be learned about {self.name!r}: it {self.problem}. "
+                "Leave this factor out."
+            )
 
     def _key(self, first: Rows, second: Rows) -> Rows:
         return np.asarray(np.minimum(first, second) * len(self.sets) + np.maximum(first, second))
@@ -183,7 +185,7 @@ def _steps(numbers: NDArray[np.float64]) -> tuple[list[Label], Rows]:
 
 def _encode(name: str, column: NDArray[np.object_]) -> tuple[list[Label], Rows]:
     values = [_plain(value) for value in column]
-    classes = sorted({value for value in values if value is not None}, key=_natural_order)
+    classes = sorted({value for value in values if value is not None}, key=natural_order)
     spellings = defaultdict(list)
     for label in classes:
         spellings[str(label).casefold()].append(label)
@@ -208,7 +210,7 @@ def _plain(value: Any) -> Label | None:
     return text.strip() or None
 
 
-def _natural_order(label: Label) -> tuple[float, list[str], str]:
+def natural_order(label: Label) -> tuple[float, list[str], str]:
     """Numbers by value, then text with its digits by value: -30, 5, 10, s2, s10."""
     text = str(label)
     if not isinstance(label, str) or re.fullmatch(r"[+-]?\d+(\.\d+)?", text):

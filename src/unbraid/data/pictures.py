@@ -1,9 +1,10 @@
 """Image files and PIL images to one array of 8-bit pixels."""
 
 import os
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from statistics import median_low
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from unbraid.data.limits import MAX_ARRAY_BYTES, MAX_PIXELS, check_limit
 from unbraid.data.regions import Region
 from unbraid.errors import InputError, check_count
 
@@ -19,31 +21,20 @@ ImageSize = int | tuple[int, int]
 _Result = TypeVar("_Result")
 
 SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
 )
+# Pillow goes by content, and would hand PostScript that is named .png to another program.
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 MAX_SIDE = 128
 _ORIENTATION_TAG = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
 
 
-def find_pictures(folder: Path) -> list[Path]:
-    """Every image file below ``folder``, sorted, without what operating systems leave about."""
+class UnreadableError(InputError):
+    """Some pictures cannot be decoded. ``reasons`` has the cause for each one's position."""
 
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(parent).resolve()
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and not here.is_relative_to((here / name).resolve())  # A link back up would loop.
-        ]
-        visible = [Path(parent, name) for name in files if not name.startswith(".")]
-        found += [path for path in visible if path.suffix.lower() in SUFFIXES]
-    return sorted(found)
+    reasons: dict[int, str]
 
 
 def height_and_width(image_size: ImageSize) -> tuple[int, int]:
@@ -65,31 +56,53 @@ def load_pictures(
     """
     # Files that fail the first pass fail the second too, which also finds the truncated ones.
     height, width = size or _common_size(_each(pictures, _upright_size)[0] or [(1, 1)])
-    arrays, failures = _each(pictures, partial(_pixels, size=(width, height), colour=colour))
-    if failures:
-        raise InputError("Cannot read these images:\n  " + "\n  ".join(failures))
+    what = f"{len(pictures)} images of {height}x{width}"
+    check_limit(f"Each of {what}", height * width, MAX_PIXELS, "pixels")
+    check_limit(f"In colour, {what}", 3 * len(pictures) * height * width, MAX_ARRAY_BYTES, "bytes")
+    arrays, reasons = _each(pictures, partial(_pixels, size=(width, height), colour=colour))
+    if reasons:
+        lines = "".join(f"\n  {pictures[row]}: {why}" for row, why in reasons.items())
+        error = UnreadableError(f"Cannot read these images:{lines}")
+        error.reasons = reasons
+        raise error
     if colour or any(array.ndim == 3 for array in arrays):
         arrays = [np.dstack([array] * 3) if array.ndim == 2 else array for array in arrays]
     return np.stack(arrays)
 
 
+def stored_sizes(pictures: Sequence[Picture]) -> Counter[tuple[int, int]]:
+    """How many pictures have each height and width, before they are brought to one."""
+    return Counter(_each(pictures, _upright_size)[0])
+
+
 def _each(
     pictures: Sequence[Picture], use: Callable[[Image.Image, Region | None], _Result]
-) -> tuple[list[_Result], list[str]]:
-    """The results of ``use`` on each picture that can be read, and a line for each other one."""
-    results, failures = [], []
-    for picture in pictures:
+) -> tuple[list[_Result], dict[int, str]]:
+    """The results of ``use`` on each picture that can be read, and why each other one cannot."""
+    results, reasons = [], {}
+    for row, picture in enumerate(pictures):
         try:
             if isinstance(picture, Image.Image):
                 results.append(use(picture, None))
             else:
-                with Image.open(picture) as image:
+                with _open(picture) as image:
                     results.append(use(image, picture if isinstance(picture, Region) else None))
         except UnidentifiedImageError:
-            failures.append(f"{picture}: not an image")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            failures.append(f"{picture}: {getattr(error, 'strerror', None) or error}")
-    return results, failures
+            reasons[row] = "not an image"
+        except Image.DecompressionBombError:
+            reasons[row] = f"more than the limit of {MAX_PIXELS:,} pixels"
+        except (OSError, ValueError, SyntaxError, TypeError, OverflowError) as error:
+            reasons[row] = str(getattr(error, "strerror", None) or error)
+    return results, reasons
+
+
+def _open(path: str | os.PathLike[str]) -> Image.Image:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(path, formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise Image.DecompressionBombError
+    return image
 
 
 def _upright_size(image: Image.Image, region: Region | None) -> tuple[int, int]:

@@ -1,9 +1,6 @@
-"""The one reader: a folder or an array file, with its labels and pairs."""
+"""The one reader: a folder, an array file or a table, with its labels and pairs."""
 
 import os
-import warnings
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,18 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from unbraid.data import arrays, folders, grids, pictures
 from unbraid.data.dataset import Dataset
-from unbraid.data.patterns import PathPattern
-from unbraid.data.pictures import (
-    SUFFIXES,
-    ImageSize,
-    find_pictures,
-    height_and_width,
-    load_pictures,
-)
+from unbraid.data.label_files import read_labels
+from unbraid.data.names import NameIndex
+from unbraid.data.pair_files import read_pairs
 from unbraid.data.regions import Cropping
-from unbraid.data.tables import NameIndex, read_labels, read_pairs
-from unbraid.errors import InputError, InputWarning, listing
+from unbraid.data.vectors import read_vectors
+from unbraid.errors import InputError, listing
 
 FOLDER_FACTOR = "identity"
 
@@ -33,8 +26,10 @@ def read(
     *,
     pattern: str | None = None,
     pairs: str | os.PathLike[str] | None = None,
+    factors: Sequence[str] | None = None,
     subject: str | None = None,
-    image_size: ImageSize | None = None,
+    skip_bad: bool = False,
+    image_size: pictures.ImageSize | None = None,
     encoding: str | None = None,
     box: Sequence[str] | None = None,
     box_format: str | None = None,
@@ -46,18 +41,26 @@ def read(
     Parameters
     ----------
     source
-        A folder of images, one image, or an ``.npz`` with ``images`` and an array per factor.
+        A folder of images, one image, an array file (``.npz``, ``.npy``, ``.mat`` or IDX), a
+        folder of IDX files, or a table of vectors.
     labels
-        A table with a column of file names and a column per factor.
+        A table with a column of file names and a column per factor, or one array of labels. By
+        default a folder's ``metadata.csv``, or the IDX file of labels beside one of images.
     pattern
         The labels' places in each path, such as ``'{identity}/{_}_{pose}.png'``. Files that do
         not fit are left out, with a warning.
     pairs
-        A table with two columns of file names, and optionally ``match`` and ``factor``.
+        A table with two columns of file names, and optionally ``match`` and ``factor``; or LFW's
+        ``pairs.txt``.
+    factors
+        The factors to keep; by default all. In a table of vectors, these columns are labels even
+        if they hold numbers.
     subject
-        The factor that sub-folders, and pairs with no ``factor``, stand for: ``identity`` unless
-        given. Sub-folders count only when there is no ``labels`` or ``pattern``, and no pairs for
-        that factor.
+        The factor that sub-folders, unnamed arrays of labels and pairs with no ``factor`` stand
+        for: ``identity`` unless given. Sub-folders count only when nothing else gives labels, and
+        there are no pairs for that factor.
+    skip_bad
+        Whether to leave out unreadable images, with their labels and pairs, and not stop.
     image_size
         The size to read image files at. By default their median, at most 128 pixels a side.
     encoding
@@ -73,58 +76,97 @@ def read(
         Added on every side of a box or of the landmarks' square, as a share of its size.
     """
     cropping = Cropping.asked(box, box_format, landmarks, margin)
+    size = None if image_size is None else pictures.height_and_width(image_size)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"read takes one path; got a {type(source).__name__}.")
     path, subject = Path(source), subject or FOLDER_FACTOR
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.is_file() and path.suffix.lower() == ".npz":
-        if pattern is not None:
-            raise InputError(f"A pattern names the parts of file paths, and {path} has none.")
-        data, folder = _read_npz(path), None
-    else:
-        data, folder = _list_files(path, pattern), path if path.is_dir() else path.parent
+    factors = [factors] if isinstance(factors, str) else factors
+    find_labels = labels is None and pattern is None and (bool(cropping) or factors != [])
+    with grids.reading(path):
+        data = _open(path, subject, factors or [], encoding, find_labels)
 
+    folder = None if data.files is None else path if path.is_dir() else path.parent
+    if pattern is not None:
+        if folder is None:
+            raise InputError(f"A pattern names the parts of file paths, and {path} has none.")
+        data = folders.labelled_by_pattern(data, pattern)
     if labels is not None:
-        table = read_labels(Path(labels), NameIndex(data.names, folder), len(data), encoding)
-        if both := [name for name in table if name in data.labels]:
-            raise InputError(f"{labels} gives {listing(both)}, which the data already has.")
-        data = replace(data, labels=data.labels.join(table))
+        data = _labelled(data, Path(labels), folder, subject, encoding)
     if pairs is not None:
         index = NameIndex(data.names, folder)
         data = replace(data, pairs=read_pairs(Path(pairs), index, subject, encoding))
+    if folder is not None and find_labels:
+        if described := folders.labelled_by_metadata(data, folder, encoding):
+            data = described
+        elif subject not in data.pairs:
+            data = folders.labelled_by_sub_folder(data, subject)
     if cropping is not None:
         data = _cropped(data, cropping)
-    if data.files is None:
+    # Pixels come last, so that a mistake in a table shows before the slow part.
+    data = data.with_factors(factors)
+    return data if data.files is None else _with_pixels(data, size, skip_bad)
+
+
+def is_data(file: Path) -> bool:
+    """Whether `read` takes a file of this name."""
+    return arrays.is_array_file(file) or file.suffix.lower() in {
+        *grids.SUFFIXES,
+        *pictures.SUFFIXES,
+    }
+
+
+def _open(
+    path: Path, subject: str, factors: Sequence[str], encoding: str | None, find_labels: bool
+) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_file() and arrays.is_array_file(path):
+        return arrays.read_array_file(path, subject, find_labels=find_labels)
+    if path.is_file() and path.suffix.lower() in grids.SUFFIXES:
+        return read_vectors(path, [*factors, subject], encoding)
+    if data := folders.list_images(path):
         return data
+    if not path.is_dir():
+        raise InputError(
+            f"{path} is not a folder, an image, an array file (.npz, .npy, .mat or IDX) or a "
+            "table. If it is an archive, unpack it."
+        )
+    others = [path / name for name in data.skipped]
+    if idx := [file for file in others if arrays.is_idx(file) and "images" in file.name]:
+        return _joined({f: arrays.read_array_file(f, subject, find_labels=True) for f in idx})
+    raise InputError(
+        f"{path} holds no images. Looked for {', '.join(sorted(pictures.SUFFIXES))}"
+        + (f", and found {listing(data.skipped, limit=3)}." if others else ".")
+    )
 
-    sub_folders = [name.partition("/")[0] if "/" in name else None for name in data.names]
-    if labels is None and pattern is None and subject not in data.pairs and any(sub_folders):
-        data = replace(data, labels=pd.DataFrame({subject: sub_folders}))
-    size = None if image_size is None else height_and_width(image_size)
-    return replace(data, images=load_pictures(data.files or [], size))
+
+def _joined(parts: dict[Path, Dataset]) -> Dataset:
+    """The largest part comes first, which puts a training file before its test file."""
+    if len({part.images.shape[1:] for part in parts.values()}) > 1:
+        raise InputError(f"{listing(map(str, parts))} differ in image size. Give one of them.")
+    files = sorted(parts, key=lambda file: -len(parts[file]))
+    return Dataset(
+        np.concatenate([parts[file].images for file in files]),
+        pd.concat([parts[file].labels for file in files], ignore_index=True),
+        [f"{file.name}/{row}" for file in files for row in parts[file].names],
+    )
 
 
-def _list_files(path: Path, pattern: str | None) -> Dataset:
-    """Everything but the pixels, so that a mistake in a table shows before the slow part."""
-    if path.is_file() and path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{path} is not a folder, an image or an .npz file.")
-    folder, files = (path, find_pictures(path)) if path.is_dir() else (path.parent, [path])
-    if not files:
-        raise InputError(f"{path} holds no images. Looked for {', '.join(sorted(SUFFIXES))}.")
-    names = [file.relative_to(folder).as_posix() for file in files]
-    labels = pd.DataFrame(index=range(len(names)))
-    if pattern is not None:
-        parsed = PathPattern(pattern)
-        fitting = {name: row for name in names if (row := parsed.labels(name)) is not None}
-        if not fitting:
-            raise InputError(
-                f"No image in {path} fits the pattern {pattern!r}. "
-                f"Their paths look like {listing(names, limit=3)}."
-            )
-        if left_out := [name for name in names if name not in fitting]:
-            message = f"Left out images that do not fit the pattern: {listing(left_out, limit=3)}."
-            warnings.warn(message, InputWarning, stacklevel=3)
-        names, labels = list(fitting), pd.DataFrame(list(fitting.values()), columns=parsed.factors)
-    return Dataset(np.empty(len(names)), labels, names, files=[folder / name for name in names])
+def _labelled(
+    data: Dataset, path: Path, folder: Path | None, subject: str, encoding: str | None
+) -> Dataset:
+    if not arrays.is_single_array(path):
+        nameless = data.names == [str(row) for row in range(len(data))]
+        index = NameIndex(data.names, folder)
+        table = read_labels(path, index, len(data), encoding, nameless=nameless)
+    elif folder is None:
+        column = arrays.label_column(path, subject, arrays.read_array(path), len(data))
+        table = pd.DataFrame({subject: column})
+    else:
+        raise InputError(f"{path} does not say which file each label is of. Give a table.")
+    if both := [name for name in table if name in data.labels]:
+        raise InputError(f"{path} gives {listing(both)}, which the data already has.")
+    return replace(data, labels=data.labels.join(table))
 
 
 def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
@@ -134,30 +176,20 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
     regions = cropping.regions(data.labels, [Path(file) for file in data.files])
     if not (found := [region for region in regions if region]):
         raise InputError(f"No image has values for {listing(cropping.columns)}.")
-    if left_out := [name for name, region in zip(data.names, regions, strict=True) if not region]:
-        message = f"Left out images that have no box or landmarks: {listing(left_out, limit=3)}."
-        warnings.warn(message, InputWarning, stacklevel=3)
-    data = data[[region is not None for region in regions]]
+    absent = [name for name, region in zip(data.names, regions, strict=True) if not region]
+    data = data.without(dict.fromkeys(absent, "no box or landmarks"))
     return replace(data, labels=data.labels.drop(columns=list(cropping.columns)), files=found)
 
 
-def _read_npz(path: Path) -> Dataset:
+def _with_pixels(data: Dataset, size: tuple[int, int] | None, skip_bad: bool) -> Dataset:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = {name: np.asarray(array) for name, array in archive.items()}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
-    if "images" not in arrays or arrays["images"].ndim < 2:
-        raise InputError(
-            f"{path} needs an array called 'images', with a row for each image. "
-            f"It holds {listing(arrays)}."
-        )
-    images = arrays.pop("images")
-    for name, array in arrays.items():
-        if array.shape != (len(images),):
-            raise InputError(
-                f"In {path}, {name!r} has shape {array.shape}, but there are {len(images)} "
-                "images. Each factor needs one label for each image."
-            )
-    names = arrays.pop("names", np.arange(len(images))).astype(str).tolist()
-    return Dataset(images, pd.DataFrame(arrays, index=range(len(images))), names)
+        return replace(data, images=pictures.load_pictures(data.files or [], size))
+    except pictures.UnreadableError as error:
+        if len(error.reasons) == len(data):
+            raise
+        if not skip_bad:
+            hint = "To leave them out, use --skip-bad (skip_bad=True)."
+            raise InputError(f"{error}\n{hint}") from error
+        data = data.without({data.names[row]: why for row, why in error.reasons.items()})
+    # Read again, since the bad files had a say in the common size.
+    return _with_pixels(data, size, skip_bad)

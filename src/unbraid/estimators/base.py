@@ -9,12 +9,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import nn
 
-from unbraid.data import Inputs
+from unbraid.data import InputFormat, Inputs
+from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
+from unbraid.estimators.continuing import Past, check_unchanged, with_few_steps
 from unbraid.estimators.network import Array, Codes, Network
 from unbraid.estimators.recipes import Recipe
 from unbraid.storage import Archive, write_archive
@@ -23,10 +25,10 @@ NETWORK = "network."
 
 
 class StoredEstimator(BaseEstimator):  # type: ignore[misc]
-    """An estimator that has a seed, takes images and can be saved."""
+    """An estimator that takes images, can go on training, and can be saved."""
 
     _kind: ClassVar[str]  # its name in a stored file
-    random_state: int | np.random.RandomState | None
+    warm_start: bool
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
@@ -37,11 +39,20 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.three_d_array = True
         return tags
 
-    def _seed(self) -> int:
-        try:
-            return int(check_random_state(self.random_state).randint(2**31 - 1))
-        except ValueError as error:
-            raise InputError(f"Cannot use random_state={self.random_state!r}: {error}") from error
+    def _goes_on(self, *, partial: bool) -> bool:
+        """Whether this fit starts from the weights of the last."""
+        if not ((partial or self.warm_start) and hasattr(self, "network_")):
+            return False
+        check_unchanged(self._fitted_with, as_json(self.get_params(deep=False)))
+        return True
+
+    def _arguments(self, n_rows: int, *, partial: bool) -> dict[str, Any]:
+        arguments: dict[str, Any] = self.get_params(deep=False)
+        return with_few_steps(arguments, n_rows) if partial else arguments
+
+    def _record(self, recipe: object, history: list[dict[str, float]]) -> None:
+        self.settings_, self.history_ = as_json(recipe), history
+        self._fitted_with = as_json(self.get_params(deep=False))
 
     def _to_archive(self) -> Archive:
         check_is_fitted(self)
@@ -88,6 +99,14 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.network_
 
+    def _inputs(
+        self, X: Inputs, image_size: ImageSize | None, *, partial: bool
+    ) -> tuple[InputFormat, NDArray[Any], Past | None]:
+        """The format and the array to train on, and the past if this fit goes on from one."""
+        if not self._goes_on(partial=partial):
+            return *InputFormat.learn(X, image_size), None
+        return self.input_format_, self.as_array(X), Past.of(self.network_.layer, self.settings_)
+
     def _adopt(
         self, network: Network, recipe: Recipe | dict[str, Any], history: list[dict[str, float]]
     ) -> None:
@@ -95,8 +114,7 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         self.groups_ = network.sizes
         self.input_format_ = network.format
         self.n_features_in_ = math.prod(network.format.shape)
-        self.settings_ = as_json(recipe)
-        self.history_ = history
+        self._record(recipe, history)
 
     def _encode(self, X: Inputs) -> Codes:
         return self._network.encode(self.as_array(X))
@@ -120,7 +138,7 @@ def restore(network: nn.Module, archive: Archive, module: nn.Module | None) -> d
     """Give the network its stored weights, and return the estimator's arguments."""
     arguments: dict[str, Any] = archive.settings["parameters"]
     try:
-        network.load_state_dict(tensors_under(NETWORK, archive))
+        network.load_state_dict(archive.under(NETWORK))
     except RuntimeError as error:
         if module is None:
             raise
@@ -140,15 +158,6 @@ def align_rows(*codes: NDArray[Any]) -> list[NDArray[Any]]:
     return [np.broadcast_to(code, (max(lengths), *code.shape[1:])) for code in codes]
 
 
-def tensors_under(prefix: str, archive: Archive) -> dict[str, Tensor]:
-    """The archive's tensors whose names start with ``prefix``, named without it."""
-    return {
-        name.removeprefix(prefix): tensor
-        for name, tensor in archive.tensors.items()
-        if name.startswith(prefix)
-    }
-
-
 def nest(archive: Archive, name: str, inner: Archive) -> None:
     """Store one archive inside another."""
     archive.settings[name] = {"kind": inner.kind, "settings": inner.settings}
@@ -157,7 +166,7 @@ def nest(archive: Archive, name: str, inner: Archive) -> None:
 
 def nested(archive: Archive, name: str) -> Archive:
     """What `nest` stored."""
-    return Archive(**archive.settings[name], tensors=tensors_under(f"{name}.", archive))
+    return Archive(**archive.settings[name], tensors=archive.under(f"{name}."))
 
 
 def as_json(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """`Disentangler`: a separate code for each thing that varies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,22 +9,30 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from unbraid.data import InputFormat, Inputs, Split, hold_out
+from unbraid.data import Inputs, Split
 from unbraid.data.factors import Label, as_numbers
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, check_choice, check_count, check_number
-from unbraid.estimators.base import MachineEstimator, align_rows, as_json, tensors_under
+from unbraid.estimators.base import MachineEstimator, align_rows, as_json
+from unbraid.estimators.continuing import hold_out_unseen
 from unbraid.estimators.fitting import fit_network
 from unbraid.estimators.layers import Features
-from unbraid.estimators.network import Array, Codes, Sitter
-from unbraid.estimators.readout import Readout, codes_at, read_numbers, read_out, restore_readout
+from unbraid.estimators.network import Array, Codes, Network, Sitter
+from unbraid.estimators.readout import (
+    NO_READOUT,
+    Readout,
+    codes_at,
+    read_numbers,
+    read_out,
+    restore_readout,
+)
 from unbraid.estimators.recipes import Weights, make_recipe
+from unbraid.estimators.runs import Callback, CheckpointArgument, Run
 from unbraid.estimators.settings import AugmentArgument
 from unbraid.estimators.supervision import supervise
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.metrics import nearest, unit_rows
 from unbraid.storage import Archive
-from unbraid.training import Progress, resolve_device
 
 _PROTOTYPES = "prototypes."
 
@@ -92,6 +100,8 @@ class Disentangler(MachineEstimator):
         ``max_steps`` unless given. With 0, pictures are blurred and codes are the same.
     validation_fraction, false_accept_rate
         The share of subjects held out, and the false accepts that `verify` is calibrated to.
+    warm_start
+        Whether `fit` goes on from the fitted weights, on new images, subjects or values.
     device
         Where to train: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model is on the CPU.
     random_state
@@ -148,6 +158,7 @@ class Disentangler(MachineEstimator):
         drawing_steps: int | None = None,
         validation_fraction: float = 0.15,
         false_accept_rate: float = 0.01,
+        warm_start: bool = False,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -181,6 +192,7 @@ class Disentangler(MachineEstimator):
         self.drawing_steps = drawing_steps
         self.validation_fraction = validation_fraction
         self.false_accept_rate = false_accept_rate
+        self.warm_start = warm_start
         self.device = device
         self.random_state = random_state
 
@@ -190,34 +202,29 @@ class Disentangler(MachineEstimator):
         y: Any = None,
         *,
         pairs: Any = None,
-        callback: Callable[[Progress], None] | None = None,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn from labels, pairs, both or neither. A fit that fails changes nothing.
 
         ``y`` is a DataFrame or a dict with a column per factor, or one column; None, NaN and
         ``""`` are unknown. ``pairs`` maps factors to (n, 2) row numbers that match, or (n, 3)
         with a match flag. If both are None, those of a `Dataset` are used. ``callback`` is called
-        after every step.
+        after every step. ``checkpoint`` is a path or a `Checkpoint`: an interrupted fit that is
+        called again goes on from there.
         """
-        fraction = check_number("validation_fraction", self.validation_fraction, below=1)
-        rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
-        device, seed = resolve_device(self.device), self._seed()
-        input_format, array = InputFormat.learn(X, self.image_size)
-        supervision = supervise(X, y, pairs, len(array), self.groups, self.subject, self.continuous)
-        split = Split(np.arange(len(array)), np.arange(0), by_subject=False)
-        if supervision.factors:
-            subject = supervision.factors[supervision.subject]
-            split = hold_out(subject, fraction, np.random.default_rng(seed))
-        recipe = make_recipe(
-            self.get_params(deep=False), supervision, input_format, array, split.train, seed
-        )
-        network, history, prepared = fit_network(
-            array, input_format, split.train, supervision, recipe, device, callback, self.features
-        )
-        codes = network.codes(network.visible(prepared)) if supervision.factors else {}
-        self._adopt_readout(supervision.subject, read_out(codes, supervision, split, rate))
-        self._adopt(network, recipe, history)
-        return self
+        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        return self._fit(X, y, pairs, run, partial=False)
+
+    def partial_fit(
+        self, X: Inputs, y: Any = None, *, pairs: Any = None, callback: Callback = None
+    ) -> Self:
+        """Go on learning from one more part of the data, for ``max_steps`` or about ten passes.
+
+        The first call fixes the input format and the first layer's components.
+        """
+        run = Run.begin(self.device, self.random_state, callback, None)
+        return self._fit(X, y, pairs, run, partial=True)
 
     def encode(self, X: Inputs) -> Codes:
         """Each group's code, (N, units): its centred posterior. Compare codes by cosine."""
@@ -295,6 +302,40 @@ class Disentangler(MachineEstimator):
             frames.append(self._redraw(a.codes | between, a, b, names, share))
         return np.stack(frames, axis=1)
 
+    def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
+        fraction = check_number("validation_fraction", self.validation_fraction, below=1)
+        rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
+        input_format, array, past = self._inputs(X, self.image_size, partial=partial)
+        groups, subject = (self.groups_, self.subject_) if past else (self.groups, self.subject)
+        supervision = supervise(X, y, pairs, len(array), groups, subject, self.continuous)
+        earlier = self._readout if past else NO_READOUT
+        split = Split(np.arange(len(array)), np.arange(0), by_subject=False)
+        if subjects := supervision.factors.get(supervision.subject):
+            known, rng = earlier.classes.get(subjects.name, []), np.random.default_rng(run.seed)
+            split = hold_out_unseen(subjects, known, earlier.held_out_subjects, fraction, rng)
+        arguments = self._arguments(len(array), partial=partial)
+        recipe = make_recipe(
+            arguments, supervision, input_format, array, split.train, run.seed, past
+        )
+        start: Features | Network = self.features
+        if past:
+            labelled = {
+                g.name: supervision.factors[g.name].classes for g in recipe.groups if g.n_labels
+            }
+            start = self.network_.relabelled(earlier.classes, labelled)
+        network, history, prepared = fit_network(
+            array, input_format, split.train, supervision, recipe, run, start
+        )
+        codes = network.codes(network.visible(prepared)) if supervision.factors else {}
+        readout = read_out(codes, supervision, split, rate).after(earlier, supervision.subject)
+        self._adopt_readout(supervision.subject, readout)
+        self._adopt(network, recipe, history)
+        return self
+
+    @property
+    def _readout(self) -> Readout:
+        return Readout(*(getattr(self, f"{name}_") for name in Readout._fields))
+
     def _predict(self, name: str, codes: Array) -> list[Label]:
         classes, prototypes = self.classes_[name], self.prototypes_[name]
         if name in self.continuous_:
@@ -369,7 +410,7 @@ class Disentangler(MachineEstimator):
     @classmethod
     def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
         model = super()._from_archive(archive, module)
-        stored, tensors = archive.settings["readout"], tensors_under(_PROTOTYPES, archive)
+        stored, tensors = archive.settings["readout"], archive.under(_PROTOTYPES)
         prototypes = [tensors[str(i)].numpy() for i in range(len(tensors))]
         model._adopt_readout(stored["subject"], restore_readout(stored, prototypes))
         return model

@@ -1,6 +1,5 @@
 """Fits a first layer, then a machine on top of it, then any painter."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +10,19 @@ from torch import Tensor
 from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import DivergenceError, InputError
+from unbraid.estimators.base import as_json
 from unbraid.estimators.batches import Batches
 from unbraid.estimators.erasure import erase_leaks
 from unbraid.estimators.layers import Features, fit_layer, make_layer, seeded
 from unbraid.estimators.network import Network
 from unbraid.estimators.painting import fit_painter
 from unbraid.estimators.recipes import Recipe
+from unbraid.estimators.runs import Run
 from unbraid.estimators.supervision import Supervision
+from unbraid.features import FirstLayer
 from unbraid.machines import DisentanglingMachine, initialise
 from unbraid.objectives import Objective
-from unbraid.training import Progress, train
+from unbraid.training import Carried, train
 
 _SAMPLE_SIZE = 4000
 _MAX_ERASING_ROWS = 8000
@@ -42,34 +44,44 @@ def fit_network(
     rows: Rows,
     supervision: Supervision,
     recipe: Recipe,
-    device: torch.device,
-    callback: Callable[[Progress], None] | None,
-    features: Features = "pixels",
+    run: Run,
+    start: Features | Network,
 ) -> Fitted:
-    """Train on ``rows`` of the array."""
+    """Train on ``rows`` of the array: a new network on this first layer, or this network."""
     factors, _, subject = supervision
-    with seeded(recipe.seed, device):
-        layer = make_layer(recipe.layer, features, input_format)
+    device = run.device
+    with (
+        run.training(as_json(recipe), [array, rows], factors.values(), start),
+        seeded(recipe.seed, device),
+    ):
+        layer = (
+            start.layer
+            if isinstance(start, Network)
+            else make_layer(recipe.layer, start, input_format)
+        )
         prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
         setup = torch.Generator().manual_seed(recipe.seed)
         sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, setup)
-        fit_layer(layer, sample, recipe.seed, recipe.schedule.steps)
-        machine = DisentanglingMachine(
-            layer.n_visible,
-            recipe.groups,
-            recipe.n_factors,
-            visible=layer.units,
-            visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
-            generator=setup,
+        network = (
+            start
+            if isinstance(start, Network)
+            else _new_network(input_format, layer, sample, recipe, setup)
         )
-        network = Network(input_format, layer, machine, recipe.sweeps, not recipe.centred)
-        initialise(machine, network.eval().visible(sample))
+        machine = network.machine
 
+        painter, network.painter = network.painter, None  # It has no part in this stage.
         generator = torch.Generator(device).manual_seed(recipe.seed + 1)
         network.to(device).train()
         batches = Batches(network, prepared, rows, factors, subject, recipe, generator)
         objective = Objective(machine, network.infer, recipe.objective, generator)
-        history = train(network, lambda at: objective(batches.at(at)), recipe.schedule, callback)
+        carried = Carried(generator, objective)
+        history = train(
+            network,
+            lambda step: objective(batches.at(step)),
+            recipe.schedule,
+            run.watchers,
+            carried,
+        )
         _check_health(network, network.cpu().eval().visible(sample), recipe)
 
         if recipe.erase and len(factors) > 1:
@@ -77,8 +89,29 @@ def fit_network(
             erase_leaks(network, network.visible(prepared[some]), some, factors, subject)
         if recipe.drawing_steps:
             visible = network.visible(prepared)
-            fit_painter(network, array, visible, supervision, recipe, device, callback)
+            fit_painter(network, array, visible, supervision, recipe, run, painter)
     return Fitted(network, history, prepared)
+
+
+def _new_network(
+    input_format: InputFormat,
+    layer: FirstLayer,
+    sample: Tensor,
+    recipe: Recipe,
+    generator: torch.Generator,
+) -> Network:
+    fit_layer(layer, sample, recipe.seed, recipe.schedule.steps)
+    machine = DisentanglingMachine(
+        layer.n_visible,
+        recipe.groups,
+        recipe.n_factors,
+        visible=layer.units,
+        visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
+        generator=generator,
+    )
+    network = Network(input_format, layer, machine, recipe.sweeps, not recipe.centred)
+    initialise(machine, network.eval().visible(sample))
+    return network
 
 
 def sample_inputs(

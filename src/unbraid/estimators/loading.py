@@ -12,6 +12,7 @@ from unbraid.estimators.matching import Matcher
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.search import Gallery
 from unbraid.storage import read_archive
+from unbraid.training import checkpoints
 
 Stored: TypeAlias = Disentangler | Matcher | RBM | Gallery
 
@@ -27,6 +28,8 @@ def load(path: str | os.PathLike[str], *, features: nn.Module | None = None) -> 
     weights go into a copy of it.
     """
     archive = read_archive(path)
+    if archive.kind == checkpoints.KIND:
+        raise InputError(f"{path} is the checkpoint of a fit, not a model. Resume that fit.")
     if archive.kind not in _KINDS:
         raise InputError(f"{path} holds a {archive.kind!r}, which needs a newer unbraid.")
     try:

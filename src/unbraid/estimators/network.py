@@ -1,5 +1,6 @@
 """A first layer and a machine, joined: arrays to codes and back."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unbraid.data import InputFormat
+from unbraid.data.factors import Label
 from unbraid.features import Commission, Convolutional, FirstLayer, Painter, build_layer
 from unbraid.machines import DisentanglingMachine, Group, State, mean_field
 
@@ -129,6 +131,15 @@ class Network(nn.Module):
             for codes in (before, after)
         )
         return Commission(source, self.layer.components(visible), self.sketch(after), *changes)
+
+    def relabelled(self, old: Mapping[str, list[Label]], new: Mapping[str, list[Label]]) -> Self:
+        """A copy, whose label units stand for the ``new`` classes. Known ones keep weights."""
+        network = copy.deepcopy(self)
+        for name, weights in network.machine.groups.items():
+            known = old.get(name, []) if weights.group.n_labels else []
+            places = {str(label): i for i, label in enumerate(known)}
+            weights.relabel([places.get(str(label)) for label in new.get(name, [])])
+        return network
 
     def config(self) -> dict[str, Any]:
         """What `from_config` needs, as JSON."""

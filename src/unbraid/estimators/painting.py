@@ -1,6 +1,5 @@
 """Trains a network's painter, once its codes are final."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from torch import Tensor
 from unbraid.data import Partners
 from unbraid.estimators.network import Network
 from unbraid.estimators.recipes import Recipe
+from unbraid.estimators.runs import Run
 from unbraid.estimators.supervision import Supervision
 from unbraid.features import Convolutional, Painter
 from unbraid.features.filters import resize
 from unbraid.features.moves import move_correlations
 from unbraid.objectives import picture_loss
-from unbraid.training import Progress, Schedule, train
+from unbraid.training import Schedule, train
 
 _BATCH = 32
 _CANVAS_SIDES = (48, 64)  # the least, and the most where ``image_size`` asks for more
@@ -32,15 +32,16 @@ def fit_painter(
     visible: Tensor,
     supervision: Supervision,
     recipe: Recipe,
-    device: torch.device,
-    callback: Callable[[Progress], None] | None,
+    run: Run,
+    painter: Painter | None,
 ) -> None:
     """Learn to draw each row from another of its subject, and from codes borrowed from others.
 
-    It learns from every row, the held-out ones too: no code or threshold depends on it.
+    An earlier ``painter`` goes on learning. It learns from every row, the held-out ones too: no
+    code or threshold depends on it.
     """
     assert isinstance(network.layer, Convolutional)
-    factors, _, subject = supervision
+    (factors, _, subject), device = supervision, run.device
     partners = {name: Partners(factor) for name, factor in factors.items()}
     codes = {name: torch.from_numpy(code) for name, code in network.codes(visible).items()}
     spreads = {name: code.square().mean().sqrt().clamp(min=1e-6) for name, code in codes.items()}
@@ -48,7 +49,7 @@ def fit_painter(
         spreads[name].expand(code.shape[1]) for name, code in codes.items() if name != subject
     ]
     side = int(np.clip(recipe.layer.max_side, *_CANVAS_SIDES))
-    painter = Painter(
+    painter = painter or Painter(
         network.format.tensor_shape, network.layer.pixels.n_visible, sum(map(len, scales)), side
     )
     painter.code_scale = torch.cat(scales)
@@ -77,5 +78,6 @@ def fit_painter(
         misjudged = painting.move_correlations - move_correlations(source, real)
         return {"picture": picture_loss(painting.picture, real), "moves": misjudged.square().mean()}
 
-    train(painter, losses, Schedule(recipe.drawing_steps, 3e-3, 0.1), callback, stage="Drawing")
+    schedule = Schedule(recipe.drawing_steps, 3e-3, 0.1)
+    train(painter.train(), losses, schedule, run.watchers, stage="Drawing")
     network.cpu().eval()

@@ -1,18 +1,18 @@
 """`RBM`: the machine with one group and no supervision."""
 
-from collections.abc import Callable
+import copy
 from typing import Any, Self
 
 import numpy as np
 
-from unbraid.data import InputFormat, Inputs
+from unbraid.data import Inputs
 from unbraid.errors import check_count
 from unbraid.estimators.base import MachineEstimator
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.fitting import fit_network
 from unbraid.estimators.recipes import make_recipe
+from unbraid.estimators.runs import Callback, CheckpointArgument, Run
 from unbraid.estimators.supervision import Supervision
-from unbraid.training import Progress, resolve_device
 
 _GROUP = "hidden"
 
@@ -41,6 +41,7 @@ class RBM(MachineEstimator):
         batch_size: int = 128,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
+        warm_start: bool = False,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -55,24 +56,38 @@ class RBM(MachineEstimator):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
+        self.warm_start = warm_start
         self.device = device
         self.random_state = random_state
 
     def fit(
-        self, X: Inputs, y: Any = None, *, callback: Callable[[Progress], None] | None = None
+        self,
+        X: Inputs,
+        y: Any = None,
+        *,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn the distribution of ``X``. ``y`` is ignored."""
-        device = resolve_device(self.device)
-        input_format, array = InputFormat.learn(X)
+        return self._fit(
+            X, Run.begin(self.device, self.random_state, callback, checkpoint), partial=False
+        )
+
+    def partial_fit(self, X: Inputs, y: Any = None, *, callback: Callback = None) -> Self:
+        """Go on learning from one more part of the data, for ``max_steps`` or about ten passes."""
+        return self._fit(X, Run.begin(self.device, self.random_state, callback, None), partial=True)
+
+    def _fit(self, X: Inputs, run: Run, *, partial: bool) -> Self:
+        input_format, array, past = self._inputs(X, None, partial=partial)
         supervision = Supervision({}, {_GROUP: check_count("n_hidden", self.n_hidden)}, _GROUP)
         objectives = {"likelihood": 1.0, "sparsity": self.sparsity}
         arguments = Disentangler(objectives=objectives, augment=False, noise=0.0).get_params()
+        arguments |= self._arguments(len(array), partial=partial)
         rows = np.arange(len(array))
-        recipe = make_recipe(
-            arguments | self.get_params(), supervision, input_format, array, rows, self._seed()
-        )
+        recipe = make_recipe(arguments, supervision, input_format, array, rows, run.seed, past)
+        start = copy.deepcopy(self.network_) if past else "pixels"
         network, history, _ = fit_network(
-            array, input_format, rows, supervision, recipe, device, callback
+            array, input_format, rows, supervision, recipe, run, start
         )
         self._adopt(network, recipe, history)
         return self

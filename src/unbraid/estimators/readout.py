@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import make_interp_spline
 
 from unbraid.data import Factor, Split
-from unbraid.data.factors import UNKNOWN, Label
+from unbraid.data.factors import UNKNOWN, Label, natural_order
+from unbraid.estimators.continuing import absent, carried_over
 from unbraid.estimators.network import Array, Codes
 from unbraid.estimators.supervision import Supervision
 from unbraid.metrics import Calibration, Separation, calibrate, comparisons, nearest, separation
@@ -25,6 +26,23 @@ class Readout(NamedTuple):
     validation: Separation | None
     held_out_subjects: list[Label]
     continuous: list[str]
+
+    def after(self, earlier: "Readout", subject: str) -> "Readout":
+        """With the values and thresholds that only an earlier fit met, as that fit left them."""
+        classes, prototypes = earlier.classes | self.classes, earlier.prototypes | self.prototypes
+        for name in earlier.classes.keys() & self.classes.keys():
+            rows = absent(earlier.classes[name], self.classes[name])
+            labels = [*self.classes[name], *(earlier.classes[name][row] for row in rows)]
+            order = sorted(range(len(labels)), key=[*map(natural_order, labels)].__getitem__)
+            classes[name] = [labels[row] for row in order]
+            prototypes[name] = np.vstack([prototypes[name], earlier.prototypes[name][rows]])[order]
+        present = self.classes.get(subject, [])
+        held = carried_over(earlier.held_out_subjects, self.held_out_subjects, present)
+        calibration = earlier.calibration | self.calibration
+        return Readout(classes, prototypes, calibration, self.validation, held, self.continuous)
+
+
+NO_READOUT = Readout({}, {}, {}, None, [], [])
 
 
 def read_out(codes: Codes, supervision: Supervision, split: Split, rate: float) -> Readout:

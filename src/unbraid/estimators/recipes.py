@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unbraid.data import Augmentation, InputFormat
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share, listing
+from unbraid.estimators.continuing import Past
 from unbraid.estimators.layers import LayerRecipe, layer_kind
 from unbraid.estimators.settings import (
     check_unwarped,
@@ -88,6 +89,7 @@ def make_recipe(
     array: NDArray[Any],
     rows: Rows,
     seed: int,
+    past: Past | None = None,
 ) -> Recipe:
     """Check a `Disentangler`'s arguments, and choose those that are None from the training rows."""
     check_choice("preset", arguments["preset"], PRESETS)
@@ -96,8 +98,12 @@ def make_recipe(
     preset, subject = arguments["preset"], supervision.factors.get(supervision.subject)
     n_matched = subject.restricted_to(rows).n_matched if subject else 0
     is_open = preset == "default" and given.get("visible") != "binary"
-    kind = layer_kind(arguments["features"], input_format, n_matched * is_open)
+    kind = (
+        past.kind if past else layer_kind(arguments["features"], input_format, n_matched * is_open)
+    )
     chosen = PRESETS[preset] | _usual_for(kind, preset, supervision, len(rows)) | given
+    if past:
+        chosen, seed = past.adjusted(chosen, given), past.next_seed(seed)
     layer = make_layer_recipe(kind, chosen, input_format)
     is_gaussian = layer.units == "gaussian"
     if "noise" not in given:

@@ -2,5 +2,6 @@
 
 from unbraid.evaluation.measure import evaluate
 from unbraid.evaluation.result import Evaluation, FactorEvaluation
+from unbraid.evaluation.summary import Summary, inspect
 
-__all__ = ["Evaluation", "FactorEvaluation", "evaluate"]
+__all__ = ["Evaluation", "FactorEvaluation", "Summary", "evaluate", "inspect"]

@@ -6,14 +6,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from unbraid.data import Dataset
+from unbraid.data import Dataset, InputFormat
 from unbraid.errors import InputError, check_count
 from unbraid.estimators import Disentangler, Gallery, Hits, Matcher
 
 Pixels = NDArray[np.uint8]
 _CELL_INCHES = 1.0
 _MORPHLETS_ACROSS = 12
-_CAPTION_LENGTH = 16
+_CONTACTS, _CONTACTS_ACROSS = 40, 10
+_CAPTION_LENGTH, _CAPTION_LINES = 16, 4
 
 
 def sheet(
@@ -38,6 +39,24 @@ def sheet(
         )
     if title:
         figure.suptitle(title, fontsize=11, parse_math=False)
+    return figure
+
+
+def contact_sheet(data: Dataset) -> Figure:
+    """Images from all through the data, as they were read, over their labels or else names."""
+    chosen = data[np.unique(np.linspace(0, len(data) - 1, _CONTACTS).round().astype(int))]
+    if len(chosen.images.shape[1:]) < 2 or chosen.images.shape[3:] not in ((), (1,), (3,)):
+        raise InputError("These are not pictures, so there is no sheet to draw.")
+    input_format, array = InputFormat.learn(np.concatenate([chosen.images] * 2))
+    pictures = list(input_format.to_bytes(array[: len(chosen)]))
+    figure = sheet(_in_rows(pictures, _CONTACTS_ACROSS))
+    columns = list(chosen.labels)[:_CAPTION_LINES]
+    figure.set_size_inches(figure.get_size_inches() * (1.1, 1.05 + 0.13 * max(1, len(columns))))
+    for row, (name, cell) in enumerate(zip(chosen.names, figure.axes, strict=False)):
+        labels = chosen.labels[columns].iloc[row]
+        lines = labels.astype(object).where(labels.notna(), "?").tolist() or [name]
+        caption = "\n".join(_shortened(str(line)) for line in lines)
+        cell.set_xlabel(caption, fontsize=7, parse_math=False)
     return figure
 
 
@@ -67,12 +86,8 @@ def morphlet_sheet(model: Matcher, count: int = 24, title: str = "") -> Figure:
         raise InputError("This Matcher's inputs are not pictures, so its filters cannot be drawn.")
     count = check_count("count", count)
     sides = [list((127.5 * (side[:count] + 1)).astype(np.uint8)) for side in model.morphlets()]
-    width = min(_MORPHLETS_ACROSS, len(sides[0]))
-    grid = [
-        [*side[start : start + width], *[None] * width][:width]
-        for start in range(0, len(sides[0]), width)
-        for side in sides
-    ]
+    blocks = zip(*(_in_rows(side, _MORPHLETS_ACROSS) for side in sides), strict=True)
+    grid = [row for block in blocks for row in block]
     return sheet(grid, rows=["first", "second"] * (len(grid) // 2), title=title)
 
 
@@ -99,5 +114,12 @@ def hit_sheet(
     return figure
 
 
+def _in_rows(pictures: list[Pixels], across: int) -> list[list[Pixels | None]]:
+    width = min(across, len(pictures))
+    padded = [*pictures, *[None] * (-len(pictures) % width)]
+    return [padded[start : start + width] for start in range(0, len(padded), width)]
+
+
 def _shortened(name: str) -> str:
+    name = name.encode(errors="replace").decode()  # A file's name need not be valid text.
     return name if len(name) <= _CAPTION_LENGTH else f"…{name[1 - _CAPTION_LENGTH :]}"

@@ -14,7 +14,7 @@ factorises.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -84,6 +84,17 @@ class GroupWeights(nn.Module):
         self.labels = _random(group.size, group.n_labels, generator, gain=0.1)  # U
         one_in_all = -math.log(max(1, group.n_labels - 1))
         self.label_bias = nn.Parameter(torch.full((group.n_labels,), one_in_all))  # d
+
+    @torch.no_grad()
+    def relabel(self, sources: Sequence[int | None]) -> None:
+        """New label units, each with the weights of the old one at that place, or with none."""
+        labels = self.labels.new_zeros(self.group.size, len(sources))
+        bias = labels.new_full((len(sources),), -math.log(max(1, len(sources) - 1)))
+        for new, old in enumerate(sources):
+            if old is not None:
+                labels[:, new], bias[new] = self.labels[:, old], self.label_bias[old]
+        self.labels, self.label_bias = nn.Parameter(labels), nn.Parameter(bias)
+        self.group = replace(self.group, n_labels=len(sources))
 
 
 class DisentanglingMachine(nn.Module):

@@ -1,6 +1,6 @@
 """The training strategies, combined by weight."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -58,6 +58,26 @@ class Objective:
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         return dict(self._terms(batch))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The persistent chains."""
+        tensors = {}
+        for i, likelihood in enumerate([self.likelihood, *self.clamped.values()]):
+            if (chains := likelihood.chains) is not None:
+                tensors[f"{i}.visible"] = chains.visible
+                tensors |= {f"{i}.hidden.{name}": units for name, units in chains.hidden.items()}
+                tensors |= {f"{i}.labels.{name}": units for name, units in chains.labels.items()}
+        return tensors
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        tensors = {key: tensor.to(self.machine.visible_bias) for key, tensor in state.items()}
+        for i, likelihood in enumerate([self.likelihood, *self.clamped.values()]):
+            if f"{i}.visible" in tensors:
+                likelihood.chains = State(
+                    tensors[f"{i}.visible"],
+                    {name: tensors[f"{i}.hidden.{name}"] for name in self.machine.groups},
+                    {name: tensors[f"{i}.labels.{name}"] for name in self.machine.labelled},
+                )
 
     def _terms(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         settings = self.settings

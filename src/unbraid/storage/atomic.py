@@ -15,12 +15,12 @@ from unbraid.errors import InputError
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise now if ``path`` could not be written later, after the work is done."""
     path = Path(path)
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     with _reporting(path):
-        tempfile.TemporaryFile(dir=path.parent).close()
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+        if not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
 @contextmanager

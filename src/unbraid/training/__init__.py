@@ -1,6 +1,8 @@
 """The one training loop."""
 
+from unbraid.training.checkpoints import Checkpoints
 from unbraid.training.devices import resolve_device
-from unbraid.training.loop import Progress, Schedule, train
+from unbraid.training.loop import Progress, Schedule, Watchers, train
+from unbraid.training.state import Carried
 
-__all__ = ["Progress", "Schedule", "resolve_device", "train"]
+__all__ = ["Carried", "Checkpoints", "Progress", "Schedule", "Watchers", "resolve_device", "train"]

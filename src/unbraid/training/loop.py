@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.errors import DivergenceError
+from unbraid.training.checkpoints import Checkpoints, Snapshot
+from unbraid.training.state import Carried, capture, restore
 
 _WARM_UP = 0.1
 _HISTORY_LENGTH = 100
@@ -39,11 +41,19 @@ class Progress(NamedTuple):
     stage: str = "Training"  # then "Drawing", counted anew, if the model has a painter
 
 
+class Watchers(NamedTuple):
+    """Who is told of each step."""
+
+    callback: Callable[[Progress], None] | None = None
+    checkpoints: Checkpoints | None = None
+
+
 def train(
     module: nn.Module,
     losses_at: Callable[[int], Mapping[str, Tensor]],
     schedule: Schedule,
-    callback: Callable[[Progress], None] | None = None,
+    watchers: Watchers | None = None,
+    carried: Carried | None = None,
     constrain: Callable[[], None] | None = None,
     stage: str = "Training",
 ) -> list[dict[str, float]]:
@@ -57,7 +67,12 @@ def train(
     stretch = math.ceil(schedule.steps / _HISTORY_LENGTH)
     history: list[dict[str, float]] = []
     recent: list[dict[str, float]] = []
-    for step in range(schedule.steps):
+    (callback, checkpoints), carried, start = watchers or Watchers(), carried or Carried(), 0
+    if checkpoints and stage in checkpoints.stages:
+        progress, tensors = checkpoints.stages[stage]
+        restore(module, optimizer, carried, tensors)
+        start, history, recent = progress["step"], [*progress["history"]], [*progress["recent"]]
+    for step in range(start, schedule.steps):
         with torch.enable_grad():
             losses = losses_at(step)
             stacked = torch.stack(list(losses.values()))
@@ -79,6 +94,9 @@ def train(
             means = {name: sum(past[name] for past in recent) / len(recent) for name in values}
             history.append({"step": step + 1, **means})
             recent = []
+        if checkpoints and (checkpoints.is_due or step + 1 == schedule.steps):
+            progress = {"step": step + 1, "history": [*history], "recent": [*recent]}
+            checkpoints.save(stage, Snapshot(progress, capture(module, optimizer, carried)))
         if callback is not None:
             callback(Progress(step + 1, schedule.steps, values, stage))
     optimizer.zero_grad()

@@ -1,6 +1,5 @@
 """Fits the first layers, then the matching machine, then any layer stacked on its relations."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,10 @@ from unbraid.estimators.matching.network import PairNetwork, Side
 from unbraid.estimators.matching.recipes import PairRecipe
 from unbraid.estimators.matching.sources import PairSource
 from unbraid.estimators.rbm import RBM
+from unbraid.estimators.runs import Run
 from unbraid.machines import MatchingMachine
 from unbraid.objectives import PairObjective
-from unbraid.training import Progress, train
+from unbraid.training import Carried, train
 
 _MAX_STACKING_BATCHES = 300
 
@@ -35,25 +35,17 @@ def fit_pair_network(
     source: PairSource,
     rows: Rows,
     recipe: PairRecipe,
-    device: torch.device,
-    callback: Callable[[Progress], None] | None,
-    features: Features,
+    run: Run,
+    start: Features | PairNetwork,
 ) -> Fitted:
-    """Train on pairs from ``rows`` of the source."""
+    """Train on pairs from ``rows``: a new network on this first layer, or this network."""
     if not source.same_row:
         _check_pairs_remain(source, rows)
-    setup = torch.Generator().manual_seed(recipe.seed)
-    sides, prepared = _fit_sides(source, rows, recipe, features, setup)
-    machine = MatchingMachine(
-        sides[0].n_visible,
-        sides[-1].n_visible,
-        recipe.n_hidden,
-        recipe.n_factors,
-        symmetric=recipe.symmetric,
-        offset=recipe.offset,
-        generator=setup,
-    )
-    network = PairNetwork(sides, machine).to(device).train()
+    if isinstance(start, PairNetwork):
+        network, prepared = start, _prepare(source, start.x_side, start.y_side)
+    else:
+        network, prepared = _new_network(source, rows, recipe, start)
+    machine, device = network.to(run.device).train().machine, run.device
     generator = torch.Generator(device).manual_seed(recipe.seed + 1)
     batches = PairBatches(network, prepared, source, rows, recipe, generator)
     objective = PairObjective(network.score, recipe.objective, generator).to(device)
@@ -61,7 +53,8 @@ def fit_pair_network(
         torch.nn.ModuleList([network, objective]),
         lambda step: objective(batches.at(step)),
         recipe.schedule,
-        callback,
+        run.watchers,
+        Carried(generator),
         constrain=machine.renormalise,
     )
     network.eval()
@@ -86,27 +79,37 @@ def _check_pairs_remain(source: PairSource, rows: Rows) -> None:
         )
 
 
-def _fit_sides(
-    source: PairSource,
-    rows: Rows,
-    recipe: PairRecipe,
-    features: Features,
-    generator: torch.Generator,
-) -> tuple[list[Side], tuple[Tensor, Tensor]]:
-    """The fitted sides, and each side's prepared inputs."""
+def _prepare(source: PairSource, x_side: Side, y_side: Side) -> tuple[Tensor, Tensor]:
+    x = x_side.prepare(source.x)
+    return x, x if source.y is source.x else y_side.prepare(source.y)
+
+
+def _new_network(
+    source: PairSource, rows: Rows, recipe: PairRecipe, features: Features
+) -> tuple[PairNetwork, tuple[Tensor, Tensor]]:
+    """With its sides fitted, and each side's prepared inputs."""
+    generator = torch.Generator().manual_seed(recipe.seed)
     sides = [
         Side(each, make_layer(layer, features, each))
         for each, layer in zip(source.formats, recipe.layers, strict=True)
     ]
-    x = sides[0].prepare(source.x)
-    y = x if source.y is source.x else sides[-1].prepare(source.y)
+    x, y = _prepare(source, sides[0], sides[-1])
     samples = [sample_inputs(x, rows, recipe.augmentation, recipe.seed, generator)]
     if y is not x or recipe.transformation.warps:
         sample = sample_inputs(y, rows, recipe.augmentation, recipe.seed, generator)
         samples.append(recipe.transformation.warp(sample, generator))
     for side, sample in zip(sides, samples if sides[1:] else [torch.cat(samples)], strict=True):
         fit_layer(side.layer, sample, recipe.seed, recipe.schedule.steps)
-    return sides, (x, y)
+    machine = MatchingMachine(
+        sides[0].n_visible,
+        sides[-1].n_visible,
+        recipe.n_hidden,
+        recipe.n_factors,
+        symmetric=recipe.symmetric,
+        offset=recipe.offset,
+        generator=generator,
+    )
+    return PairNetwork(sides, machine), (x, y)
 
 
 @torch.no_grad()

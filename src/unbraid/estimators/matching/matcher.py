@@ -1,7 +1,8 @@
 """`Matcher`: what "the same" means, learned from pairs."""
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from unbraid.data import Inputs
+from unbraid.data import InputFormat, Inputs
 from unbraid.data.factors import Label
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, check_choice, check_number
@@ -23,6 +24,7 @@ from unbraid.estimators.base import (
     nested,
     restore,
 )
+from unbraid.estimators.continuing import Past, carried_over
 from unbraid.estimators.layers import Features, seeded
 from unbraid.estimators.matching.fitting import Fitted, fit_pair_network
 from unbraid.estimators.matching.network import PairNetwork
@@ -31,13 +33,13 @@ from unbraid.estimators.matching.recipes import make_pair_recipe
 from unbraid.estimators.matching.sources import UNNAMED_PAIRS, PairSource, from_labels, from_rows
 from unbraid.estimators.network import Array
 from unbraid.estimators.rbm import RBM
+from unbraid.estimators.runs import Callback, CheckpointArgument, Run
 from unbraid.estimators.settings import AugmentArgument
 from unbraid.estimators.supervision import UNNAMED_FACTOR
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.machines import PairScore
 from unbraid.metrics import Calibration, Separation
 from unbraid.storage import Archive
-from unbraid.training import Progress, resolve_device
 
 _STACKED = "stacked"
 _ANALOGY_BLOCK = 128
@@ -76,7 +78,7 @@ class Matcher(StoredEstimator):
         As for `Disentangler`.
     max_steps, batch_size, learning_rate, weight_decay
         The schedule of AdamW. A batch is ``batch_size`` pairs.
-    validation_fraction, false_accept_rate, device, random_state
+    validation_fraction, false_accept_rate, warm_start, device, random_state
         As for `Disentangler`.
 
     Attributes
@@ -122,6 +124,7 @@ class Matcher(StoredEstimator):
         weight_decay: float | None = None,
         validation_fraction: float = 0.15,
         false_accept_rate: float = 0.01,
+        warm_start: bool = False,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -147,6 +150,7 @@ class Matcher(StoredEstimator):
         self.weight_decay = weight_decay
         self.validation_fraction = validation_fraction
         self.false_accept_rate = false_accept_rate
+        self.warm_start = warm_start
         self.device = device
         self.random_state = random_state
 
@@ -156,28 +160,42 @@ class Matcher(StoredEstimator):
         y: Any = None,
         *,
         pairs: Any = None,
-        callback: Callable[[Progress], None] | None = None,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn from labels, of which equal ones match, from pairs, or from a ``transformation``.
 
         The arguments are as for `Disentangler.fit`. A fit that fails changes nothing.
         """
-        source = from_labels(
-            X,
-            y,
-            pairs,
-            factor=self.factor,
-            subject=self.subject,
-            image_size=self.image_size,
-            transformed=bool(self.transformation),
-        )
-        return self._fit(source, callback)
+        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        return self._fit_labels(X, y, pairs, run, partial=False)
+
+    def partial_fit(
+        self, X: Inputs, y: Any = None, *, pairs: Any = None, callback: Callback = None
+    ) -> Self:
+        """Go on learning from one more part of the data, as `Disentangler.partial_fit` does."""
+        run = Run.begin(self.device, self.random_state, callback, None)
+        return self._fit_labels(X, y, pairs, run, partial=True)
 
     def fit_pairs(
-        self, A: Inputs, B: Inputs, *, callback: Callable[[Progress], None] | None = None
+        self,
+        A: Inputs,
+        B: Inputs,
+        *,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn from row ``i`` of ``A`` matching row ``i`` of ``B``. Their sizes may differ."""
-        return self._fit(from_rows(A, B, self.factor, self.image_size), callback)
+        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        if goes_on := self._goes_on(partial=False):
+            sides = [
+                (self.input_format_, self.as_array(A)),
+                (self.output_format_, self.as_array(B, second=True)),
+            ]
+        else:
+            sides = [InputFormat.learn(side, self.image_size) for side in (A, B)]
+        source = from_rows(sides[0], sides[1], factor=self.factor_ if goes_on else self.factor)
+        return self._fit(source, run, partial=False)
 
     def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
         """Row by row, (N,). Higher is more alike: minus `distance`, or for two sizes Eq. 10."""
@@ -259,17 +277,47 @@ class Matcher(StoredEstimator):
         check_is_fitted(self)
         return self.network_
 
-    def _fit(self, source: PairSource, callback: Callable[[Progress], None] | None) -> Self:
+    def _fit_labels(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
+        factor, subject = self.factor, self.subject
+        if self._goes_on(partial=partial):
+            self._require_one_size("Going on from labels or listed pairs")
+            inputs = self.input_format_, self.as_array(X)
+            if self.factor_ not in (UNNAMED_FACTOR, UNNAMED_PAIRS):
+                factor, subject = self.factor_, self.subject_
+        else:
+            inputs = InputFormat.learn(X, self.image_size)
+        transformed = bool(self.transformation)
+        source = from_labels(
+            X, y, pairs, inputs, factor=factor, subject=subject, transformed=transformed
+        )
+        return self._fit(source, run, partial=partial)
+
+    def _fit(self, source: PairSource, run: Run, *, partial: bool) -> Self:
         fraction = check_number("validation_fraction", self.validation_fraction, below=1)
         rate = check_number("false_accept_rate", self.false_accept_rate, below=1)
-        device, seed = resolve_device(self.device), self._seed()
-        split = split_source(source, fraction, seed)
-        recipe = make_pair_recipe(self.get_params(deep=False), source, split.train, seed)
-        with seeded(seed, device):
-            fitted = fit_pair_network(source, split.train, recipe, device, callback, self.features)
-        readout = read_out_pairs(fitted.network, source, split, recipe, rate)
+        start: Features | PairNetwork = self.features
+        past, known, held = None, [], []
+        if self._goes_on(partial=partial):
+            start, past = (
+                copy.deepcopy(self.network_),
+                Past.of(self.network_.x_side.layer, self.settings_),
+            )
+            known, held = self.classes_.get(self.subject_, []), self.held_out_subjects_
+        split = split_source(source, known, held, fraction, run.seed)
+        arguments = self._arguments(len(source.x), partial=partial)
+        recipe = make_pair_recipe(arguments, source, split.train, run.seed, past)
+        trained_on = [source.x, source.y, split.train], [source.factor, source.subject]
+        with run.training(as_json(recipe), *trained_on, start), seeded(recipe.seed, run.device):
+            fitted = fit_pair_network(source, split.train, recipe, run, start)
+        readout, present = (
+            read_out_pairs(fitted.network, source, split, recipe, rate),
+            source.subject.classes,
+        )
+        readout = readout._replace(
+            held_out_subjects=carried_over(held, readout.held_out_subjects, present)
+        )
         names = source.factor.name, source.subject.name
-        self._adopt(fitted, as_json(recipe), readout, *names, source.subject.classes)
+        self._adopt(fitted, as_json(recipe), readout, *names, carried_over(known, present, present))
         return self
 
     def _adopt(
@@ -281,14 +329,14 @@ class Matcher(StoredEstimator):
         subject: str,
         subjects: list[Label],
     ) -> None:
-        self.network_, self.history_, self.stacked_ = fitted
+        self.network_, self.stacked_ = fitted.network, fitted.stacked
         self.calibration_, self.validation_, self.held_out_subjects_ = readout
         self.factor_, self.subject_ = factor, subject
         self.classes_ = {subject: subjects} if subjects else {}
         self.input_format_ = fitted.network.x_side.format
         self.output_format_ = fitted.network.y_side.format
         self.n_features_in_ = math.prod(self.input_format_.shape)
-        self.settings_ = settings
+        self._record(settings, fitted.history)
 
     def _factor(self, factor: str | None) -> str:
         check_is_fitted(self)

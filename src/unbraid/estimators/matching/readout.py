@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from unbraid.data import Split, hold_out
+from unbraid.data import Split
 from unbraid.data.factors import Label, Rows
+from unbraid.estimators.continuing import hold_out_unseen
 from unbraid.estimators.matching.network import PairNetwork
 from unbraid.estimators.matching.recipes import PairRecipe
 from unbraid.estimators.matching.sources import PairSource
@@ -33,14 +34,16 @@ class PairReadout(NamedTuple):
     held_out_subjects: list[Label]
 
 
-def split_source(source: PairSource, fraction: float, seed: int) -> Split:
+def split_source(
+    source: PairSource, known: list[Label], held: list[Label], fraction: float, seed: int
+) -> Split:
     """Set aside whole subjects. Where each row is a pair, so is each subject that has one row."""
     rng, subject = np.random.default_rng(seed), source.subject
     if not source.same_row:
-        return hold_out(subject, fraction, rng)
+        return hold_out_unseen(subject, known, held, fraction, rng)
     count = min(round(fraction * subject.n_values), _MAX_HELD_OUT_PAIRS, subject.n_values - 2)
-    held = np.isin(subject.sets, rng.permutation(subject.n_values)[: count if count > 1 else 0])
-    return Split(np.flatnonzero(~held), np.flatnonzero(held), by_subject=True)
+    aside = np.isin(subject.sets, rng.permutation(subject.n_values)[: count if count > 1 else 0])
+    return Split(np.flatnonzero(~aside), np.flatnonzero(aside), by_subject=True)
 
 
 def read_out_pairs(

@@ -8,6 +8,7 @@ from typing import Any
 from unbraid.data import Augmentation
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
+from unbraid.estimators.continuing import Past
 from unbraid.estimators.layers import LayerRecipe, layer_kind
 from unbraid.estimators.matching.sources import PairSource
 from unbraid.estimators.settings import (
@@ -65,7 +66,7 @@ class PairRecipe:
 
 
 def make_pair_recipe(
-    arguments: Mapping[str, Any], source: PairSource, rows: Rows, seed: int
+    arguments: Mapping[str, Any], source: PairSource, rows: Rows, seed: int, past: Past | None
 ) -> PairRecipe:
     """Check a `Matcher`'s arguments, and choose those that are None from the training rows."""
     check_choice("preset", arguments["preset"], PRESETS)
@@ -73,8 +74,13 @@ def make_pair_recipe(
     # Where a row is paired with a changed copy, the relation is one of pixels.
     is_open = arguments["preset"] == "default" and not source.same_row
     n_matched = source.factor.restricted_to(rows).n_matched * is_open
-    (kind,) = {layer_kind(arguments["features"], each, n_matched) for each in source.formats}
+    (kind,) = {
+        past.kind if past else layer_kind(arguments["features"], each, n_matched)
+        for each in source.formats
+    }
     chosen = PRESETS[arguments["preset"]] | _usual_for(kind, len(rows)) | given
+    if past:
+        chosen, seed = past.adjusted(chosen, given), past.next_seed(seed)
     if "noise" not in given:
         chosen["noise"] *= min(map(noise_tolerance, source.formats))
     is_image = all(input_format.is_image for input_format in source.formats)

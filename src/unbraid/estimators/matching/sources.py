@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
 from unbraid.data.factors import Rows
-from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, InputWarning, check_choice, listing
 from unbraid.estimators.supervision import UNNAMED_FACTOR, known_about, usual_subject
+
+Formatted: TypeAlias = tuple[InputFormat, NDArray[Any]]
 
 UNNAMED_PAIRS = "pair"
 
@@ -37,14 +38,14 @@ def from_labels(
     X: Inputs,
     y: Any,
     pairs: Any,
+    inputs: Formatted,
     *,
     factor: str | None,
     subject: str | None,
-    image_size: ImageSize | None,
     transformed: bool,
 ) -> PairSource:
     """Pairs of rows that labels or pairs say match; if there are none, of a row with itself."""
-    input_format, array = InputFormat.learn(X, image_size)
+    input_format, array = inputs
     columns, tables = known_about(X, y, pairs, len(array), factor or subject or UNNAMED_FACTOR)
     if transformed and isinstance(X, Dataset) and y is pairs is factor is None:
         if unused := [*{**columns, **tables}]:
@@ -73,9 +74,9 @@ def from_labels(
     return PairSource(array, array, [input_format], matched, factors[subject], same_row=False)
 
 
-def from_rows(A: Inputs, B: Inputs, factor: str | None, image_size: ImageSize | None) -> PairSource:
+def from_rows(A: Formatted, B: Formatted, *, factor: str | None) -> PairSource:
     """Row ``i`` of ``A`` with row ``i`` of ``B``."""
-    (x_format, x), (y_format, y) = (InputFormat.learn(side, image_size) for side in (A, B))
+    (x_format, x), (y_format, y) = A, B
     if len(x) != len(y):
         raise InputError(
             f"A has {len(x)} rows and B has {len(y)}. Row i of A must match row i of B."

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unbraid.data import Inputs, read
 from unbraid.errors import InputError, check_count, listing
-from unbraid.estimators.base import nest, nested, tensors_under
+from unbraid.estimators.base import nest, nested
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matching import Matcher
 from unbraid.estimators.search.entries import (
@@ -108,13 +108,16 @@ class Gallery:
         self._change(self._known(names), [], None)
         return self
 
-    def update(self, source: str | os.PathLike[str], pattern: str | None = None) -> Changes:
+    def update(
+        self, source: str | os.PathLike[str], pattern: str | None = None, *, skip_bad: bool = False
+    ) -> Changes:
         """Bring the gallery up to date with a folder, an image or an array file.
 
         New and changed images are encoded, and those that have gone from ``source`` are removed.
-        Images from elsewhere stay.
+        Images from elsewhere stay. ``pattern`` and ``skip_bad`` are as for `unbraid.read`.
         """
-        root, data = absolute(source), read(source, pattern=pattern)
+        root, subject = absolute(source), self.model.subject_
+        data = read(source, pattern=pattern, factors=[], subject=subject, skip_bad=skip_bad)
         array = self._index.as_items(data)
         found = [
             entry._replace(source=entry.source or str(root))
@@ -206,7 +209,7 @@ class Gallery:
         stored = nested(archive, "model")
         model = _MODELS[stored.kind]._from_archive(stored, module)
         gallery = cls(model, archive.settings["factor"])
-        gallery._index = gallery._index.restored(tensors_under(_INDEX, archive))
+        gallery._index = gallery._index.restored(archive.under(_INDEX))
         gallery._thumbnails = archive.tensors["thumbnails"]
         gallery._name([Entry(*entry) for entry in archive.settings["entries"]])
         if not len(gallery._rows) == len(gallery._index.codes) == len(gallery._thumbnails):

@@ -1,0 +1,145 @@
+"""``unbraid inspect``."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import unbraid
+from unbraid.cli import options
+from unbraid.cli.draw import save_figure
+from unbraid.cli.show import describe_data, show_json, show_table
+from unbraid.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from unbraid import Dataset
+
+_VALUES_SHOWN = 12
+_LFW_PAIRS = "pairs.txt"
+
+
+def inspect(
+    data: Annotated[Path, Argument(metavar="DATA", help="Data, a model or a gallery.")],
+    labels: options.Labels = None,
+    pattern: options.Pattern = None,
+    pairs: options.Pairs = None,
+    factors: options.Factors = None,
+    subject: Annotated[str | None, Option(help="What sub-folders and pairs stand for.")] = None,
+    encoding: options.Encoding = None,
+    box: options.Box = None,
+    box_format: options.BoxFormat = None,
+    landmarks: options.Landmarks = None,
+    crop_margin: options.CropMargin = 0.0,
+    sheet: Annotated[Path | None, Option(help="Also write a contact sheet, as a PNG.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what is understood of some data, or the settings of a stored file."""
+    from unbraid.data.reader import is_data
+
+    if sheet is not None:
+        options.check_output(sheet, data, suffixes=(".png",), flag="--sheet")
+    if data.is_file() and not is_data(data):
+        if sheet or labels or pattern or pairs or factors:
+            raise InputError(f"{data} is not data, so it takes no option but --json.")
+        _show_fields(_stored(data), as_json)
+    elif data.is_dir() and [*data.glob("[!.]*")] == [data / _LFW_PAIRS]:
+        _show_fields(_pairs_alone(data / _LFW_PAIRS, encoding), as_json)
+    else:
+        dataset = unbraid.read(
+            data,
+            labels,
+            pattern=pattern,
+            pairs=pairs,
+            factors=options.names(factors),
+            subject=subject,
+            skip_bad=True,
+            encoding=encoding,
+            **options.cropping(box, box_format, landmarks, crop_margin),
+        )
+        _show_data(dataset, sheet, as_json)
+
+
+def _show_data(dataset: "Dataset", sheet: Path | None, as_json: bool) -> None:
+    from unbraid.data.pictures import stored_sizes
+    from unbraid.evaluation.sheets import contact_sheet
+
+    summary, sizes = unbraid.inspect(dataset), stored_sizes(dataset.files or [])
+    counts = {f"{height}x{width}": count for (height, width), count in sizes.most_common()}
+    if sheet is not None:
+        save_figure(contact_sheet(dataset), sheet)
+    if as_json:
+        show_json(summary.to_dict() | {"file_sizes": counts})
+        return
+    print(describe_data(summary))
+    if counts:
+        print(f"Sizes of the files: {_counted(list(counts.items()))}")
+    for name, factor in summary.factors.items():
+        if factor.counts:
+            print(f"Values of {name}: {_counted(factor.counts)}")
+        if factor.problem:
+            print(f"Nothing can be learned about {name}: it {factor.problem}.")
+    by_reason = defaultdict(list)
+    for name, reason in summary.skipped.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        print(f"Skipped {len(names)} ({reason}): {listing(names, limit=5)}")
+
+
+def _counted(counts: list[tuple[Any, int]]) -> str:
+    shown = ", ".join(f"{value} ({count})" for value, count in counts[:_VALUES_SHOWN])
+    return shown + f" and {len(counts) - _VALUES_SHOWN} more" * (len(counts) > _VALUES_SHOWN)
+
+
+def _stored(path: Path) -> dict[str, Any]:
+    """From the file's own description, so that a model of the user's own module needs no code."""
+    from unbraid.storage import read_archive
+
+    kind, settings, _, version = read_archive(path)
+    fields: dict[str, Any] = {"kind": kind, "format_version": version}
+    try:
+        if kind == "checkpoint":
+            steps = {stage: progress["step"] for stage, progress in settings["stages"].items()}
+            return fields | {"steps_done": steps, "settings": settings["signature"]}
+        if kind == "gallery":
+            fields |= {"images": len(settings["entries"]), "factor": settings["factor"]}
+            fields["model"], settings = settings["model"]["kind"], settings["model"]["settings"]
+        sides, readout = settings["network"].get("sides"), settings.get("readout", {})
+        calibration = readout.get("calibration", {})
+        return fields | {
+            "input_shapes": [side["format"]["shape"] for side in sides or [settings["network"]]],
+            "subject": readout.get("subject"),
+            "values": {name: len(each) for name, each in readout.get("classes", {}).items()},
+            "thresholds": {name: each["threshold"] for name, each in calibration.items()},
+            "arguments": {k: v for k, v in settings["parameters"].items() if v is not None},
+            "settings": settings["recipe"],
+        }
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or needs a newer unbraid ({error!r}).") from error
+
+
+def _pairs_alone(path: Path, encoding: str | None) -> dict[str, Any]:
+    from unbraid.data.pair_files import read_pair_rows
+
+    pairs = read_pair_rows(path, encoding)
+    return {
+        "kind": "pairs, without their images: give this file as --pairs",
+        "matches": sum(pair.match is not False for pair in pairs),
+        "non_matches": sum(pair.match is False for pair in pairs),
+        "images_named": len({name for pair in pairs for name in (pair.first, pair.second)}),
+    }
+
+
+def _show_fields(fields: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show_json(fields)
+    else:
+        show_table(["", "value"], _flattened(fields))
+
+
+def _flattened(value: Any, name: str = "") -> list[list[str]]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return [[name, str(value)]]
+    return [row for k, v in value.items() for row in _flattened(v, f"{name}.{k}".lstrip("."))]

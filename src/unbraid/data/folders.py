@@ -1,0 +1,92 @@
+"""The images below a folder, and the labels that their paths or metadata give."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from unbraid.data.dataset import Dataset
+from unbraid.data.label_files import read_labels
+from unbraid.data.names import NameIndex
+from unbraid.data.patterns import PathPattern
+from unbraid.data.pictures import SUFFIXES
+from unbraid.errors import InputError, InputWarning, listing
+
+METADATA = "metadata.csv"
+_NOT_AN_IMAGE = "not an image, by its name"
+_CAMERA_SUFFIXES = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl")
+
+
+def list_images(path: Path) -> Dataset:
+    """The names and files of a folder or one image, with no pixels yet."""
+    folder, files = (path, _files_below(path)) if path.is_dir() else (path.parent, [path])
+    names = {file.relative_to(folder).as_posix(): file for file in files}
+    images = {name: file for name, file in names.items() if file.suffix.lower() in SUFFIXES}
+    skipped = {name: _NOT_AN_IMAGE for name in names if name not in images}
+    if photos := [name for name in skipped if name.lower().endswith(_CAMERA_SUFFIXES)]:
+        message = f"Left out {listing(photos, limit=3)}. Convert them to JPEG or PNG."
+        warnings.warn(message, InputWarning, stacklevel=3)
+        skipped |= dict.fromkeys(photos, "a format that is not read")
+    labels = pd.DataFrame(index=range(len(images)))
+    return Dataset(np.empty(len(images)), labels, [*images], {}, [*images.values()], skipped)
+
+
+def labelled_by_pattern(data: Dataset, pattern: str) -> Dataset:
+    """The images that fit."""
+    parsed = PathPattern(pattern)
+    rows = {name: parsed.labels(name) for name in data.names}
+    if not (fitting := [row for row in rows.values() if row is not None]):
+        raise InputError(
+            f"No image fits the pattern {pattern!r}. "
+            f"Their paths look like {listing(data.names, limit=3)}."
+        )
+    data = data.without({n: "does not fit the pattern" for n, row in rows.items() if row is None})
+    return replace(data, labels=pd.DataFrame(fitting, columns=parsed.factors))
+
+
+def labelled_by_metadata(data: Dataset, folder: Path, encoding: str | None) -> Dataset | None:
+    """Hugging Face keeps a table in the folder, or in that of each split, with paths from there."""
+    paths = [Path(name) for name in data.skipped if Path(name).name == METADATA]
+    tables = []
+    for path in paths:
+        below = {row: Path(name) for row, name in enumerate(data.names)}
+        below = {row: name for row, name in below.items() if name.is_relative_to(path.parent)}
+        if below:
+            names = [name.relative_to(path.parent).as_posix() for name in below.values()]
+            index = NameIndex(names, folder / path.parent)
+            table = read_labels(folder / path, index, len(below), encoding).set_axis([*below])
+            tables.append(table[table.notna().any(axis=1)])
+    if not tables:
+        return None
+    if not (labels := pd.concat(tables)).index.is_unique:
+        twice = [data.names[row] for row in labels.index[labels.index.duplicated()]]
+        raise InputError(f"More than one {METADATA} in {folder} labels {listing(twice, limit=3)}.")
+    skipped = {name: why for name, why in data.skipped.items() if Path(name) not in paths}
+    return replace(data, labels=labels.reindex(range(len(data))), skipped=skipped)
+
+
+def labelled_by_sub_folder(data: Dataset, factor: str) -> Dataset:
+    tops = [name.partition("/")[0] if "/" in name else None for name in data.names]
+    return replace(data, labels=pd.DataFrame({factor: tops})) if any(tops) else data
+
+
+def _files_below(folder: Path) -> list[Path]:
+    """Sorted, and without what operating systems and editors hide there."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    found = []
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent).resolve()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX"))
+            and not here.is_relative_to((here / name).resolve())  # A link back up would loop.
+        ]
+        found += [Path(parent, name) for name in files if not name.startswith(".")]
+    return sorted(found)

@@ -1,0 +1,132 @@
+"""The cells of a table, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import charset_normalizer
+import openpyxl
+
+from unbraid.data.limits import MAX_CELLS, MAX_TABLE_BYTES, check_limit
+from unbraid.errors import InputError, InputWarning, listing
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# What the libraries that unpack and parse files raise on a damaged one.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, LookupError, TypeError, SyntaxError, RuntimeError),
+    *(csv.Error, zipfile.BadZipFile, zlib.error),
+)
+
+
+class Row(NamedTuple):
+    """A row that is not empty, and its number as an editor or spreadsheet shows it."""
+
+    number: int
+    cells: list[str]
+
+
+@contextmanager
+def reading(path: Path, *more_errors: type[Exception]) -> Iterator[None]:
+    """Reports a missing or damaged file as the user's to mend."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *more_errors)
+    try:
+        yield
+    except InputError:
+        raise
+    except damage as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"Cannot read {path}: {reason}.") from error
+
+
+def read_rows(path: Path, encoding: str | None, is_landmark: Callable[[str], bool]) -> list[Row]:
+    """Trimmed cells, with every row as wide as the widest.
+
+    The separator is the one that sets most landmarks, cells that the table must hold, apart.
+    """
+    rows, width = [], 0
+    with reading(path):
+        check_limit(str(path), path.stat().st_size, MAX_TABLE_BYTES, "bytes")
+        is_workbook = path.suffix.lower() == ".xlsx"
+        grid = _sheet(path) if is_workbook else _split(_text(path, encoding), is_landmark)
+        for number, cells in enumerate(grid, start=1):
+            width = max(width, len(cells), 1)
+            check_limit(str(path), number * width, MAX_CELLS, "cells or more")
+            if any(cleaned := [_clean(cell) for cell in cells]):
+                rows.append(Row(number, cleaned))
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
+    return rows
+
+
+def columns_of(path: Path, header: Row, body: Sequence[Row]) -> dict[str, int]:
+    """The position of each heading. A cell under no heading would be lost, so it is an error."""
+    headings = [cell for cell in header.cells if cell]
+    if repeated := [name for name, count in Counter(headings).items() if count > 1]:
+        raise InputError(f"{path} has more than one column headed {listing(repeated)}.")
+    first = header.cells.index(headings[0])  # After any row index.
+    bare = [i for i, heading in enumerate(header.cells) if i > first and not heading]
+    for number, cells in body:
+        if stray := [cells[i] for i in bare if cells[i]]:
+            raise InputError(f"Row {number} of {path} has {stray[0]!r} under no heading.")
+    return {heading: i for i, heading in enumerate(header.cells) if heading}
+
+
+def heading_key(heading: str) -> str:
+    """One spelling for ``File Name``, ``file_name`` and the like."""
+    return re.sub(r"[\s_-]", "", heading.casefold())
+
+
+def _sheet(path: Path) -> Iterator[list[str]]:
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    check_limit(f"Unpacked, {path}", unpacked, MAX_TABLE_BYTES, "bytes")
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
+        sheet = workbook.worksheets[0]
+        sheet.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
+        for row in sheet.iter_rows(values_only=True):
+            yield ["" if cell is None else str(cell) for cell in row]
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    # Left to guess from statistics, the library takes short UTF-8 tables for Korean or Cyrillic.
+    # Shown one character, it goes by the byte-order mark, and then by what decodes.
+    allowed = [encoding] if encoding else _USUAL_ENCODINGS
+    text = charset_normalizer.from_path(path, steps=1, chunk_size=1, cp_isolation=allowed).best()
+    if text is None:
+        raise ValueError(f"it is not text in {' or '.join(allowed)}; give its encoding")
+    if not encoding and text.encoding == "cp1252" and not str(text).isascii():
+        words = (word for word in re.split(r"[\s,;|]", str(text)) if not word.isascii())
+        warnings.warn(
+            f"{path} is not UTF-8. As Windows-1252 it holds {listing(dict.fromkeys(words), 3)}. "
+            "If that is garbled, give its encoding.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return str(text)
+
+
+def _split(text: str, is_landmark: Callable[[str], bool]) -> Iterable[list[str]]:
+    def rows(separator: str) -> Iterable[list[str]]:
+        return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+    def landmarks(separator: str) -> int:
+        counts = (sum(is_landmark(_clean(cell)) for cell in row) for row in rows(separator))
+        return next(filter(None, counts), 0)
+
+    # The comma loses a tie, since it also occurs within numbers and names.
+    return rows(max((each for each in "\t;|," if each in text), key=landmarks, default=","))
+
+
+def _clean(cell: str) -> str:
+    """Fixed-width exports pad with NULs."""
+    return unicodedata.normalize("NFC", cell).strip().strip("\0")

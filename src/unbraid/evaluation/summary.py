@@ -1,0 +1,92 @@
+"""What was understood of a data set, before any training."""
+
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.stats import entropy
+from sklearn.metrics import mutual_info_score
+
+from unbraid.data import Dataset, Factor, label_table, make_factors, pair_arrays
+from unbraid.data.factors import UNKNOWN, Label, Rows
+from unbraid.errors import InputError
+
+_CONFOUNDED = 0.5
+_MIN_SHARED_ROWS = 10
+
+
+@dataclass(frozen=True)
+class FactorSummary:
+    """One factor's labels and pairs."""
+
+    counts: list[tuple[Label, int]]  # the images of each value
+    unlabelled: int
+    alone: int  # values that have one image, and so no match
+    matches: int  # listed pairs
+    non_matches: int
+    problem: str | None  # why `fit` would refuse it
+
+
+@dataclass(frozen=True)
+class Confound:
+    """Two factors that a model cannot be expected to tell apart."""
+
+    factors: tuple[str, str]
+    share: float  # of the information in the simpler one that the other gives, beyond chance
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `inspect` returns."""
+
+    n_images: int
+    shape: tuple[int, ...]
+    dtype: str
+    factors: dict[str, FactorSummary]
+    confounds: list[Confound]
+    skipped: dict[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's types."""
+        return asdict(self)
+
+
+def inspect(data: Dataset) -> Summary:
+    """Counts, gaps and confounded factors in what `unbraid.read` returned."""
+    if not isinstance(data, Dataset):
+        raise InputError(f"inspect takes what unbraid.read returns; got a {type(data).__name__}.")
+    pairs = pair_arrays(data.pairs, len(data), "")
+    factors = make_factors(label_table(data.labels, len(data), ""), pairs, len(data))
+    confounds = [
+        Confound((a, b), share)
+        for a, b in combinations(factors, 2)
+        if (share := _shared(factors[a].sets, factors[b].sets)) >= _CONFOUNDED
+    ]
+    summaries = {name: _summarise(factor, pairs.get(name)) for name, factor in factors.items()}
+    shape, dtype = data.images.shape[1:], str(data.images.dtype)
+    return Summary(len(data), shape, dtype, summaries, confounds, data.skipped)
+
+
+def _summarise(factor: Factor, pairs: Rows | None) -> FactorSummary:
+    counts = factor.set_sizes[: len(factor.classes)]
+    flags = np.empty(0) if pairs is None else pairs[:, 2]
+    return FactorSummary(
+        list(zip(factor.classes, counts.tolist(), strict=True)),
+        int((factor.sets == UNKNOWN).sum()),
+        int((counts == 1).sum()),
+        int((flags == 1).sum()),
+        int((flags == 0).sum()),
+        factor.problem,
+    )
+
+
+def _shared(a: Rows, b: Rows) -> float:
+    """Mutual information over the smaller entropy, each less what shuffled labels would share."""
+    known = (a != UNKNOWN) & (b != UNKNOWN)
+    a, b = a[known], b[known]
+    if len(a) < _MIN_SHARED_ROWS:
+        return 0.0
+    chance = mutual_info_score(a, np.random.default_rng(0).permutation(b))
+    room = min(entropy(np.bincount(a)), entropy(np.bincount(b))) - chance
+    return float((mutual_info_score(a, b) - chance) / room) if room > 0.05 else 0.0
