@@ -36,7 +36,7 @@ def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
     assert (tmp_path / "faces.unbraid").exists()
 
 
-@pytest.mark.parametrize("page", ["layers.md", "matcher.md", "search.md"])
+@pytest.mark.parametrize("page", ["keeping.md", "layers.md", "matcher.md", "search.md"])
 def test_the_other_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
     monkeypatch.chdir(tmp_path)
     X, y = tiles
@@ -64,5 +64,8 @@ def test_flags_in_the_docs_exist():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        assert (target := page.parent / name if name else page).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

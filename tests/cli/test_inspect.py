@@ -53,7 +53,7 @@ def test_stored_files(run, model):
 
 
 @pytest.mark.parametrize(
-    "path", Path(__file__).parents[1].glob("fixtures/*.unbraid"), ids=lambda p: p.name
+    "path", sorted(Path(__file__).parents[1].glob("fixtures/*.unbraid")), ids=lambda p: p.name
 )
 def test_files_of_every_version(run, path):
     assert json.loads(run(f"inspect '{path}' --json").out)["format_version"] == int(path.name[1])

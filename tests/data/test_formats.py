@@ -180,13 +180,11 @@ def test_real_mnist_equals_its_npz(real_data):
     assert_array_equal(raw.labels["identity"], stored.labels["digit"])
 
 
-def test_real_mat_equals_its_npz(real_data):
+def test_real_mat_is_its_npz_but_for_that_ones_jpeg_loss(real_data):
     raw = unbraid.read(real_data / "raw/PIE_32x32_first10.mat")
     stored = unbraid.read(real_data / "pie.npz")[: len(raw)]
-    rows = [
-        sorted(zip(d.labels["identity"], map(bytes, d.images), strict=True)) for d in (raw, stored)
-    ]
-    assert rows[0] == rows[1]
+    assert np.abs(raw.images.astype(int) - stored.images).mean((1, 2)).max() < 7
+    assert_array_equal(raw.labels["identity"], stored.labels["identity"])
 
 
 def test_real_lfw_pairs_agree_with_the_labels(real_data):

@@ -63,7 +63,7 @@ def test_partial_fit_learns_from_one_part_after_another(make, new_tiles):
     for seed in range(2, 10):
         areas.append(auroc(model.partial_fit(*make_tiles(16, seed)), new_tiles))
     alone = make(max_steps=12, learning_rate=1e-2, noise=0.2).partial_fit(*make_tiles(16, 9))
-    assert max(areas[0], auroc(alone, new_tiles)) + 0.05 < areas[-1]
+    assert 1 - areas[-1] < (1 - max(areas[0], auroc(alone, new_tiles))) / 2
     assert len(model.classes_["who"]) == 8 * 16
 
 
