@@ -76,7 +76,7 @@ def print_tables(out: Path) -> None:
         paths = sorted(out.glob(f"{name}-fold-*.json"))
         folds = pd.DataFrame([json.loads(path.read_text()) for path in paths])
         cells[f"{name}, {len(folds)} folds"] = {key: _cell(key, folds[key]) for key in folds}
-    table = pd.DataFrame(cells).fillna("")
+    table = pd.DataFrame(cells).astype(object).fillna("")
     for title, rows in table.groupby(lambda key: key.partition("/")[0], sort=False):
         print_headings(title, *rows)
         for key, row in rows.iterrows():
