@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint reproduce
 
 demo: $(INSTALLED)
 	$(BIN)/unbraid demo
@@ -16,22 +16,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(INSTALLED)
-	$(BIN)/python -m benchmarks.faces
-	$(BIN)/python -m benchmarks.ablations
-	$(BIN)/python -m benchmarks.pictures
-	$(BIN)/python -m benchmarks.sizes
-	$(BIN)/python -m benchmarks.angles
-	$(BIN)/python -m benchmarks.lfw
-	$(BIN)/python -m benchmarks.verification
-	$(BIN)/python -m benchmarks.folds
-	$(BIN)/python -m benchmarks.flipped_mnist
-	$(BIN)/python -m benchmarks.matching
-	$(BIN)/python -m benchmarks.rotated_mnist
-	$(BIN)/python -m benchmarks.relations
-	$(BIN)/python -m benchmarks.search
+# A set that cannot be had costs only its own tables.
+reproduce: export UNBRAID_DATA ?= data
+reproduce: $(INSTALLED)
+	-$(BIN)/python -m benchmarks.fetch
+	$(BIN)/python -m benchmarks.reproduce
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,pretrained]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,pretrained]'
 	touch $@

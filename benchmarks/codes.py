@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import baselines, swaps
 from benchmarks.datasets import Task
 from unbraid import Dataset, Disentangler
-from unbraid.metrics import probe_accuracy
+from unbraid.metrics import linear_probe
 
 MAX_PROBE_ROWS = 2000
 
@@ -26,7 +26,7 @@ def probe(task: Task, train: np.ndarray, test: np.ndarray, factor: str) -> float
     """The accuracy of a linear probe that is fitted on the training subjects' codes."""
     labels = np.unique(np.concatenate([part.labels[factor] for part in task]), return_inverse=True)
     rows = np.split(np.arange(len(labels[1])), [len(train)])
-    return probe_accuracy(np.concatenate([train, test]), labels[1], [rows])[0]
+    return linear_probe(np.concatenate([train, test]), labels[1], [rows]).accuracy
 
 
 def mlp_probe(task: Task, train: np.ndarray, test: np.ndarray, factor: str) -> float:

@@ -15,7 +15,7 @@ from benchmarks.datasets import Task, subject_numbers
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, label_table, make_factors
-from unbraid.metrics import probe_accuracy, retrieval, roc
+from unbraid.metrics import linear_probe, retrieval, roc
 
 PLAIN: dict[str, Any] = {"features": "pixels", "erase": False}
 # Chosen on the people of folds 1 and 2, with those of fold 0 left out altogether.
@@ -88,14 +88,14 @@ def report_codes(task: Task, models: dict[str, Disentangler]) -> None:
     for method, model in models.items():
         train, test = (model.encode(part) for part in task)
         probes = [
-            probe_accuracy(np.concatenate([train[group], test[group]]), labels, splits)
+            linear_probe(np.concatenate([train[group], test[group]]), labels, splits)
             for group in (second, task.subject)
         ]
         scores, same = baselines.all_pairs(test[task.subject], subjects)
         calibration = model.calibration_[task.subject]
         print_row(
             method,
-            *(f"{accuracy:.1%}" for accuracy, _ in probes),
+            *(f"{probe.accuracy:.1%}" for probe in probes),
             f"{baselines.subject_auroc(task.test, test[second]):.3f}",
             f"{(scores[~same] > calibration.threshold).mean():.1%}" if calibration.held_out else "",
         )

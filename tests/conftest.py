@@ -90,8 +90,8 @@ def model():
 
 @pytest.fixture
 def real_data():
-    if "UNBRAID_DATA" not in os.environ:
-        pytest.skip("UNBRAID_DATA does not name a folder of real data sets")
+    if not Path(os.environ.get("UNBRAID_DATA", ""), "raw", "faces_4").is_dir():
+        pytest.skip("UNBRAID_DATA does not name a folder of real data sets with their raw files")
     return Path(os.environ["UNBRAID_DATA"])
 
 

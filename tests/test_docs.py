@@ -1,16 +1,22 @@
+import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from PIL import Image
 from typer.main import get_command
 
 import unbraid
-from tests.conftest import write_folder
-from unbraid.cli import app
+from tests.conftest import PLACES, quick
+from unbraid.cli import app, main
+from unbraid.explorer import create_app
+from unbraid.explorer.routes import api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,50 +28,84 @@ def short_runs(monkeypatch):
         monkeypatch.setattr(f"unbraid.estimators.{module}._usual_for", lambda *_: {"max_steps": 3})
 
 
-def test_the_readme_example_runs(tmp_path, monkeypatch, tiles):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "faces").mkdir()
-    X, y = tiles
-    names = [f"{row}.png" for row in range(len(X))]
-    for name, image in zip(names, X, strict=True):
-        Image.fromarray(image).save(tmp_path / "faces" / name)
-    y.set_axis(["identity", "pose"], axis=1).assign(file=names).to_csv("labels.csv", index=False)
-    (example,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
-    exec(example, scope := {})
-    assert np.shape(scope["pictures"]) == (5, 12, 12)
-    assert (tmp_path / "faces.unbraid").exists()
+def examples(page, language):
+    return re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["keeping.md", "layers.md", "matcher.md", "search.md"])
-def test_the_other_examples_run(page, tmp_path, monkeypatch, tiles, matcher):
+def commands(page):
+    lines = (line for block in examples(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("unbraid ")]
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch, tiles):
+    """The folders, tables and model that the examples name. Returns the images' names."""
     monkeypatch.chdir(tmp_path)
     X, y = tiles
-    names = write_folder(tmp_path / "people", X, y)
-    scope = {"unbraid": unbraid, "model": matcher, "X": X, "y": y.who, "names": names}
-    scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2], "P": [[0, 1], [6, 7]]}
-    scope["torch"] = torch
-    examples = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
-    )
-    assert examples
-    for example in examples:
+    y = y.set_axis(["identity", "pose"], axis=1).replace("s0-0", "ann")
+    names = [f"{who}/{row}.png" for row, who in enumerate(y.identity)]
+    for name, image in [*zip(names, X, strict=True), ("../a.png", X[0]), ("../b.png", X[7])]:
+        Path("faces", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path("faces", name))
+    for folder in ("more", "people", "parts", "photos", "heads", "new"):
+        shutil.copytree("faces", folder)
+    for table in ("labels.csv", "new.csv"):
+        y.assign(file=names).to_csv(table, index=False)
+    angles = {"pan": y.pose.map(PLACES) * 12 - 48, "tilt": y.index % 2}
+    y[["identity"]].assign(file=names, **angles).to_csv("angles.csv", index=False)
+    pd.DataFrame({"a": names[0::2], "b": names[1::2]}).to_csv("pairs.csv", index=False)
+    quick().fit(X, y).save("faces.unbraid")
+    return names
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, files, tiles, matcher):
+    X, y = tiles
+    scope = {"unbraid": unbraid, "torch": torch, "model": matcher, "names": files}
+    scope |= {"X": X, "y": y.who, "P": [[0, 1], [6, 7]]}
+    scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2]}
+    if page.name == "training.md":
+        scope["y"] = pd.read_csv("labels.csv").drop(columns="file")
+    for example in examples(page, "python"):
         exec(example, scope)
+    if page.name == "README.md":
+        assert np.shape(scope["pictures"]) == (5, 12, 12)
+
+
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_command_examples_run(page, files, monkeypatch, capsys):
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    for words in commands(page):
+        with pytest.raises(SystemExit) as stopped:
+            main([*words, *["--port", "0"] * (words[0] == "explore")])
+        assert stopped.value.code == 0, (words, capsys.readouterr().err)
+
+
+def test_requests_in_the_docs_are_answered(files):
+    explorer = create_app(unbraid.load("faces.unbraid"), unbraid.read("faces"))
+    text = (ROOT / "docs/explorer.md").read_text("utf-8")
+    requests = re.findall(r"^curl (\S+) --json '(.*)'", text, re.MULTILINE)
+    assert requests
+    for address, body in requests:
+        assert TestClient(explorer).post(address, json=json.loads(body)).status_code == 200
+    assert all(route.path in text for route in api.routes)
 
 
 def test_flags_in_the_docs_exist():
-    commands = get_command(app).commands
+    known = get_command(app).commands
     text = "\n".join(page.read_text("utf-8") for page in PAGES)
     uses = re.findall(r"(?:^|`)unbraid ([a-z]+ [^`\n]*)", text, re.MULTILINE)
     assert len(uses) > 10
     for name, *words in (shlex.split(re.sub(r"[][]", "", use), comments=True) for use in uses):
-        flags = {flag for option in commands[name].params for flag in option.opts}
+        flags = {flag for option in known[name].params for flag in option.opts}
         assert {word for word in words if word.startswith("--")} <= flags | {"--help"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
-        assert (target := page.parent / name if name else page).exists()
+        target = page.parent / name if name else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

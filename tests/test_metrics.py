@@ -1,10 +1,20 @@
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from unbraid.data import label_table, make_factors
-from unbraid.metrics import calibrate, comparisons, probe_accuracy, retrieval, roc
+from unbraid.metrics import (
+    Cell,
+    calibrate,
+    comparisons,
+    explained_variance,
+    linear_probe,
+    retrieval,
+    roc,
+    subject_blocks,
+)
 from unbraid.metrics.comparisons import MAX_ROWS
+from unbraid.metrics.intervals import share_interval
 
 
 def factors(**columns):
@@ -60,5 +70,43 @@ def test_probe_is_scored_on_rows_that_it_was_not_fitted_on():
     labels = np.arange(400) % 2
     noise = np.random.default_rng(0).normal(size=(400, 150))
     split = [(np.arange(200), np.arange(200, 400))]
-    assert probe_accuracy(noise, labels, split) == (pytest.approx(0.5, abs=0.12), 0.5)
-    assert probe_accuracy(noise + labels[:, None], labels, split) == (1, 0.5)
+    blind = linear_probe(noise, labels, split)
+    assert (blind.accuracy, blind.chance) == (pytest.approx(0.5, abs=0.12), 0.5)
+    assert linear_probe(noise + labels[:, None], labels, split).accuracy == 1
+
+
+def ranked_subjects(rng, n_subjects, n_shots=8):
+    """Scores whose true AUROC is Φ(1): each subject's matches share a luck of their own."""
+    (who,) = factors(who=np.repeat(np.arange(n_subjects), n_shots))
+    pairs = comparisons(who)
+    luck = np.sqrt(3) + rng.normal(size=n_subjects)
+    scores = rng.normal(size=len(pairs.match)) + pairs.match * luck[who.sets[pairs.first]]
+    return Cell.measure(scores, pairs, subject_blocks(who, len(who.sets)))
+
+
+@pytest.mark.parametrize("n_subjects", [10, 30])
+def test_auroc_intervals_cover_the_truth_as_often_as_they_claim(n_subjects):
+    rng = np.random.default_rng(0)
+    cells = [ranked_subjects(rng, n_subjects, 6) for _ in range(200)]
+    # The standard error of the coverage is 0.015.
+    assert np.mean([c.low < ndtr(1) < c.high for c in cells]) == pytest.approx(0.95, abs=0.04)
+
+
+def test_accuracy_intervals_count_subjects_and_not_images():
+    rng, blocks = np.random.default_rng(0), np.repeat(np.arange(15), 200)
+    draws = (rng.random(len(blocks)) < rng.beta(3, 2, 15)[blocks] for _ in range(300))
+    intervals = [share_interval(right, blocks) for right in draws]
+    assert np.mean([low < 0.6 < high for low, high in intervals]) == pytest.approx(0.95, abs=0.04)
+
+
+def test_no_interval_is_claimed_without_grounds():
+    assert ranked_subjects(np.random.default_rng(0), 2).low is None
+    assert share_interval(np.ones(50, bool), np.arange(50) % 10) == (None, None)
+
+
+def test_explained_variance_is_the_planted_share_however_many_values():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(500), 3)
+    signal, noise = rng.normal(size=500)[labels], rng.normal(size=1500)
+    codes = np.column_stack([signal, signal + noise, noise, np.zeros(1500)])
+    shares = explained_variance(codes, *factors(who=labels))
+    assert shares == pytest.approx([1, 0.5, 0, 0], abs=0.05)

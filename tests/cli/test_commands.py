@@ -146,3 +146,11 @@ def test_help_loads_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pandas", "sklearn"}
+
+
+def test_evaluate_writes_a_report_and_prints_its_verdict(run, refuses, model, new_tiles, tmp_path):
+    headline = unbraid.evaluate(model, *new_tiles).verdict.headline
+    assert run("evaluate good.unbraid data.npz --report r.html").out.startswith(headline)
+    assert headline.partition(":")[2] in (tmp_path / "r.html").read_text("utf-8")
+    refuses("evaluate good.unbraid data.npz --report labels.csv", "must end in .html")
+    refuses("evaluate good.unbraid data.npz --report nowhere/r.html", "does not exist")

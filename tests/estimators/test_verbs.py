@@ -162,3 +162,14 @@ def test_a_threshold_from_training_images_is_flagged(tiles):
     assert model.validation_ is None
     with pytest.warns(InputWarning, match="training images"):
         model.verify(tiles[0][:1], tiles[0][:1])
+
+
+def test_blend_moves_each_factor_by_its_own_share(model, new_tiles):
+    A, B = new_tiles[0][:2], new_tiles[0][8:10]
+    a, b = model.encode(A), model.encode(B)
+    codes = {"who": 0.75 * a["who"] + 0.25 * b["who"], "place": b["place"]}
+    drawn = model.blend(A, B, {"who": 0.25, "place": 1})
+    np.testing.assert_allclose(drawn, model.decode(codes), atol=1e-2)
+    for shares, message in [({"who": 2}, "from 0 to 1"), ({"x": 1}, "'place'"), ("who", "like")]:
+        with pytest.raises(unbraid.InputError, match=message):
+            model.blend(A, B, shares)

@@ -68,5 +68,5 @@ def test_mistakes_are_refused(vision_model, tiles, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="grey or colour images"):
         quick(features=vision_model).fit(np.eye(96), tiles[1])
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install '.\[pretrained\]'"):
+    with pytest.raises(InputError, match=r"pip install 'transformers>=[0-9.]+'$"):
         quick(features=vision_model).fit(*tiles)

@@ -4,13 +4,15 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from unbraid import __version__
 from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
+from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
 from unbraid.cli.gallery import index, remove, search
 from unbraid.cli.inspect import inspect
@@ -21,13 +23,27 @@ from unbraid.errors import InputError
 app = typer.Typer(
     help="Learn a separate code for each thing that varies in a set of images.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
-_USING = (encode, verify, evaluate, index, search, remove)
+_USING = (encode, verify, evaluate, explore, index, search, remove)
 _DRAWING = (swap, traverse, interpolate, analogy, morphlets)
 for command in (demo, inspect, fit, *_USING, *_DRAWING, crop):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"unbraid {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

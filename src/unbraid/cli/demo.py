@@ -30,7 +30,8 @@ def demo(
 ) -> None:
     """Separate letter, typeface and rotation in about two minutes, with no download."""
     from unbraid.data.letters import letters
-    from unbraid.evaluation.sheets import swap_sheet
+    from unbraid.evaluation.plates import swap_plate
+    from unbraid.evaluation.sheets import draw_plate
     from unbraid.storage import atomic_write
 
     try:
@@ -70,7 +71,7 @@ def demo(
     donors = data[[data.names.index("/".join(map(str, donor))) for donor in _DONORS]]
     unseen = dict.fromkeys(model.held_out_subjects_, "\n(held out)")
     headings = [f"{face}\n{rotation}°{unseen.get(face, '')}" for _, face, rotation in _DONORS]
-    figure = swap_sheet(model, sources, donors, ["typeface", "rotation"], headings)
+    figure = draw_plate(swap_plate(model, sources, donors, ["typeface", "rotation"], headings))
     with atomic_write(sheet_path) as file:
         figure.savefig(file, format="png")
     note(f"Saved {model_path}. Open {sheet_path} to see the swaps.")

@@ -94,10 +94,11 @@ def morphlets(
     count: Annotated[int, Option(help="Pairs of filters to draw.")] = 24,
 ) -> None:
     """Draw a matcher's strongest pairs of filters."""
-    from unbraid.evaluation.sheets import morphlet_sheet
+    from unbraid.evaluation.plates import morphlet_plate
+    from unbraid.evaluation.sheets import draw_plate
 
     options.check_output(out, model, suffixes=(".png",))
-    save_figure(morphlet_sheet(options.open_as(unbraid.Matcher, model), count), out)
+    save_figure(draw_plate(morphlet_plate(options.open_as(unbraid.Matcher, model), count)), out)
 
 
 def save_figure(figure: "Figure", out: Path) -> None:
@@ -122,8 +123,8 @@ def _save(
 ) -> None:
     """The frames side by side: bare, or as a sheet if there are ``inputs`` to show."""
     import numpy as np
-    from PIL import Image
 
+    from unbraid.data.pictures import as_png
     from unbraid.evaluation.sheets import sheet
     from unbraid.storage import atomic_write
 
@@ -132,5 +133,5 @@ def _save(
         save_figure(sheet([list(picture_format.to_bytes(frames))], [*inputs, *headings]), out)
         return
     with atomic_write(out) as file:
-        Image.fromarray(np.hstack(list(picture_format.to_bytes(frames)))).save(file, format="png")
+        file.write(as_png(np.hstack(list(picture_format.to_bytes(frames)))))
     note(f"Saved {out}")

@@ -15,7 +15,7 @@ import unbraid
 
 if TYPE_CHECKING:
     from unbraid import Disentangler, Evaluation, Matcher, Summary
-    from unbraid.metrics import Cell, Separation
+    from unbraid.metrics import Separation
     from unbraid.training import Progress
 
 
@@ -108,8 +108,9 @@ def show_validation(model: "Disentangler | Matcher") -> None:
         _show_separation(result, "code")
 
 
-def show_evaluation(result: "Evaluation", model: "Disentangler | Matcher") -> None:
-    table, measure = result.separation, "score" if isinstance(model, unbraid.Matcher) else "code"
+def show_evaluation(result: "Evaluation") -> None:
+    table, measure = result.separation, result.measure
+    print("\n".join([result.verdict.headline, *(f"- {n}" for n in result.verdict.notes), ""]))
     subjects = f" of {table.n_subjects} values of {result.subject}" if table.n_subjects else ""
     print(f"Each factor by its own {measure}, on {table.n_images} images{subjects}:")
     headings = ["", "AUROC", "pixels' AUROC", "equal error", "recall at 1", "predicted"]
@@ -133,7 +134,8 @@ def show_evaluation(result: "Evaluation", model: "Disentangler | Matcher") -> No
 
 def _show_separation(result: "Separation", measure: str) -> None:
     rows = [
-        [f"{group} {measure}", *map(_reading, row.values())] for group, row in result.cells.items()
+        [f"{group} {measure}", *(cell.format(cell.reading) for cell in row.values())]
+        for group, row in result.cells.items()
     ]
     columns = next(iter(result.cells.values()))
     chance = [f"{c.chance:.0%}" if c.chance is not None else "0.5" for c in columns.values()]
@@ -148,10 +150,6 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.3f}" if isinstance(value, float) else str(value or "-")
-
-
-def _reading(cell: "Cell") -> str:
-    return f"{cell.auroc:.3f}" if cell.accuracy is None else _percent(cell.accuracy)
 
 
 def _percent(share: float | None) -> str:

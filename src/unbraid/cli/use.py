@@ -93,9 +93,12 @@ def evaluate(
     box_format: options.BoxFormat = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
+    report: Annotated[Path | None, Option(help="Also write a report, as one HTML file.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled images, best of subjects that it never saw."""
+    if report is not None:
+        options.check_output(report, model, data, suffixes=(".html", ".htm"), flag="--report")
     estimator = options.open_model(model)
     dataset = unbraid.read(
         data,
@@ -109,15 +112,13 @@ def evaluate(
         **options.cropping(box, box_format, landmarks, crop_margin),
     )
     result = unbraid.evaluate(estimator, dataset)
-    if result.seen_subjects:
-        note(
-            f"Warning: the model was trained on {result.seen_subjects} of these values of "
-            f"{result.subject}. New ones will score lower."
-        )
+    if report is not None:
+        result.to_html(report)
+        note(f"Saved {report}")
     if as_json:
         show_json(result.to_dict())
     else:
-        show_evaluation(result, estimator)
+        show_evaluation(result)
 
 
 def _verdicts(
@@ -130,20 +131,8 @@ def _verdicts(
     from unbraid.data.names import locate
 
     first, second = ([locate(name, folder) for name in side] for side in zip(*pairs, strict=True))
-    result = model.verify(first, second, factor, threshold=threshold)
-    calibrated = result.factor in model.calibration_
-    return [
-        {
-            "a": a,
-            "b": b,
-            "factor": result.factor,
-            "match": bool(result.match[i]),
-            "score": float(result.score[i]),
-            "threshold": result.threshold,
-            "probability": float(result.probability[i]) if calibrated else None,
-        }
-        for i, (a, b) in enumerate(pairs)
-    ]
+    verdicts = model.verify(first, second, factor, threshold=threshold).to_dicts()
+    return [{"a": a, "b": b, **verdict} for (a, b), verdict in zip(pairs, verdicts, strict=True)]
 
 
 def _as_npz(names: list[str], codes: "Codes") -> bytes:

@@ -1,5 +1,6 @@
 """Image files and PIL images to one array of 8-bit pixels."""
 
+import io
 import os
 import warnings
 from collections import Counter
@@ -70,13 +71,28 @@ def load_pictures(
     return np.stack(arrays)
 
 
+def decode_picture(content: bytes) -> Image.Image:
+    """The bytes of an image file, under the same rules and limits as a file on disk."""
+    images, reasons = _each([io.BytesIO(content)], lambda image, _: ImageOps.exif_transpose(image))
+    if reasons:
+        raise InputError(f"Cannot read this file: {reasons[0]}.")
+    return images[0]
+
+
+def as_png(pixels: NDArray[np.uint8]) -> bytes:
+    """One picture, (H, W), (H, W, 1) or (H, W, 3), as a file's bytes."""
+    grey = pixels.shape[2:] == (1,)
+    Image.fromarray(pixels[..., 0] if grey else pixels).save(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()
+
+
 def stored_sizes(pictures: Sequence[Picture]) -> Counter[tuple[int, int]]:
     """How many pictures have each height and width, before they are brought to one."""
     return Counter(_each(pictures, _upright_size)[0])
 
 
 def _each(
-    pictures: Sequence[Picture], use: Callable[[Image.Image, Region | None], _Result]
+    pictures: Sequence[Picture | io.BytesIO], use: Callable[[Image.Image, Region | None], _Result]
 ) -> tuple[list[_Result], dict[int, str]]:
     """The results of ``use`` on each picture that can be read, and why each other one cannot."""
     results, reasons = [], {}
@@ -96,7 +112,7 @@ def _each(
     return results, reasons
 
 
-def _open(path: str | os.PathLike[str]) -> Image.Image:
+def _open(path: str | os.PathLike[str] | io.BytesIO) -> Image.Image:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image = Image.open(path, formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:

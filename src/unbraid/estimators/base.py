@@ -112,7 +112,7 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
     ) -> None:
         self.network_ = network
         self.groups_ = network.sizes
-        self.input_format_ = network.format
+        self.input_format_, self.draws_ = network.format, network.layer.draws
         self.n_features_in_ = math.prod(network.format.shape)
         self._record(recipe, history)
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from unbraid.data import Inputs, Split
 from unbraid.data.factors import Label, as_numbers
 from unbraid.data.pictures import ImageSize
-from unbraid.errors import InputError, check_choice, check_count, check_number
+from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.estimators.base import MachineEstimator, align_rows, as_json
 from unbraid.estimators.continuing import hold_out_unseen
 from unbraid.estimators.fitting import fit_network
@@ -119,6 +119,8 @@ class Disentangler(MachineEstimator):
         The threshold and probability curve of each supervised factor.
     validation_, held_out_subjects_
         How well each code tells each factor on the held-out rows, and whose rows they are.
+    draws_
+        Whether the first layer can draw, as `decode`, `swap` and the like need.
     history_
         The losses over the run.
     """
@@ -265,9 +267,15 @@ class Disentangler(MachineEstimator):
 
     def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
         """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""
-        names = self._factors(factor)
+        return self.blend(A, B, dict.fromkeys(self._factors(factor), 1))
+
+    def blend(self, A: Inputs, B: Inputs, shares: Mapping[str, float]) -> Array:
+        """``A`` with each named factor moved towards that of ``B``, by a share from 0 to 1."""
+        if not isinstance(shares, Mapping):
+            raise InputError(f"shares must be like {{'pose': 0.5}}; got {shares!r}.")
+        checked = {self._factor(n): check_share(f"The share of {n!r}", shares[n]) for n in shares}
         a, b = self._sitters(A, B)
-        return self._redraw(a.codes | {name: b.codes[name] for name in names}, a, b, names, 1)
+        return self._between(a, b, checked)
 
     def traverse(
         self, A: Inputs, factor: str | None = None, values: Label | Sequence[Label] | None = None
@@ -284,10 +292,10 @@ class Disentangler(MachineEstimator):
         values = classes if values is None else values
         check_count("The number of values", len(values))
         stops, (a,) = self._codes_of(name, values), self._sitters(A)
-        changed = (a.codes | {name: stop[None]} for stop in stops)
+        changed = (Sitter(a.images, a.codes | {name: s[None]}).repeated().codes for s in stops)
         if name == self.subject_:  # There is no picture of those subjects to take detail from.
             return np.stack([self._decode(codes) for codes in changed], axis=1)
-        return np.stack([self._redraw(codes, a, a, [name], 0) for codes in changed], axis=1)
+        return np.stack([self._network.redraw(*a, codes) for codes in changed], axis=1)
 
     def interpolate(
         self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None, steps: int = 8
@@ -296,10 +304,7 @@ class Disentangler(MachineEstimator):
         names = self._factors(factor)
         shares = np.linspace(0, 1, check_count("steps", steps, minimum=2))
         a, b = self._sitters(A, B)
-        frames = []
-        for share in shares.tolist():
-            between = {n: a.codes[n] + share * (b.codes[n] - a.codes[n]) for n in names}
-            frames.append(self._redraw(a.codes | between, a, b, names, share))
+        frames = [self._between(a, b, dict.fromkeys(names, share)) for share in shares.tolist()]
         return np.stack(frames, axis=1)
 
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
@@ -362,10 +367,10 @@ class Disentangler(MachineEstimator):
             for images, array in zip(align_rows(*arrays), arrays, strict=True)
         ]
 
-    def _redraw(self, codes: Codes, a: Sitter, b: Sitter, taken: list[str], share: float) -> Array:
-        """Draw ``codes``, with the detail of whichever pictures the subject's code came from."""
-        codes = Sitter(a.images, codes).repeated().codes
-        share = share if self.subject_ in taken else 0.0
+    def _between(self, a: Sitter, b: Sitter, shares: Mapping[str, float]) -> Array:
+        """Draw mixed codes, with the detail of whichever pictures the subject's code came from."""
+        codes = a.codes | {n: (1 - s) * a.codes[n] + s * b.codes[n] for n, s in shares.items()}
+        share = shares.get(self.subject_, 0.0)
         drawings = [
             weight * self._network.redraw(*sitter, codes)
             for sitter, weight in ((a, 1 - share), (b, share))

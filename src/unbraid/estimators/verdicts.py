@@ -2,8 +2,10 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.errors import InputError, InputWarning
@@ -20,6 +22,27 @@ class Verification:
     probability: NDArray[np.float64]  # of a match, from even odds; NaN if not calibrated
     threshold: float
     factor: str
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Each pair's verdict in JSON's types, where an unknown probability is None."""
+        columns = self.match.tolist(), self.score.tolist(), self.probability.tolist()
+        return [
+            {
+                "factor": self.factor,
+                "match": match,
+                "score": score,
+                "threshold": self.threshold,
+                "probability": None if np.isnan(probability) else probability,
+            }
+            for match, score, probability in zip(*columns, strict=True)
+        ]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each pair."""
+        return pd.DataFrame(self.to_dicts())
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)
 
 
 def choose_threshold(factor: str, calibration: Calibration | None, given: float | None) -> float:

@@ -1,37 +1,28 @@
 """`evaluate`."""
 
-import warnings
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from unbraid.data import Factor, Inputs, make_factors
+from unbraid.data import Factor, Inputs
 from unbraid.data.factors import UNKNOWN, Rows
-from unbraid.errors import InputError, InputWarning, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.estimators.network import Array
-from unbraid.estimators.supervision import known_about
+from unbraid.evaluation.exhibits import gather_exhibits
 from unbraid.evaluation.result import Evaluation, FactorEvaluation
+from unbraid.evaluation.trial import Trial, make_trial
+from unbraid.evaluation.verdict import reach_verdict
 from unbraid.metrics import (
-    Calibration,
     Cell,
-    Comparisons,
-    Retrieval,
     Separation,
-    auroc,
-    comparisons,
     nearest,
     ranked_retrieval,
-    retrieval,
     roc,
     separation,
+    subject_blocks,
 )
 
 _PROBE_FOLDS = 3
-# Each factor's own figures, and the cells of the table of separation.
-_Measures: TypeAlias = tuple[dict[str, FactorEvaluation], dict[str, dict[str, Cell]]]
 
 
 def evaluate(
@@ -43,129 +34,58 @@ def evaluate(
     and non-matches, is verified on exactly those pairs. Probes are cross-validated over the
     subjects in ``X``. A `Matcher` is measured on its own factor, or on the only one given.
     """
-    if not isinstance(model, Disentangler | Matcher):
-        raise InputError(f"evaluate takes a Disentangler or a Matcher; got {type(model).__name__}.")
-    if isinstance(model, Matcher):
-        model._require_one_size("evaluate")
-    array = model.as_array(X)
-    columns, tables = known_about(X, y, pairs, len(array), model._factor(None))
-    continuous = model.continuous_ if isinstance(model, Disentangler) else []
-    factors = make_factors(columns, tables, len(array), continuous)
-    subject = factors.get(model.subject_)
-    compared = _comparisons(factors, tables, subject)
-    if isinstance(model, Matcher):
-        own, cells = _measure_matcher(model, array, factors, compared)
-    else:
-        own, cells = _measure_disentangler(model, array, factors, compared)
-    n_subjects = subject.n_values if subject else 0
-    seen = _count_seen(model, subject) if subject else 0
-    return Evaluation(model.subject_, seen, own, Separation(cells, len(array), n_subjects))
+    trial = make_trial(model, X, y, pairs)
+    own = {name: _evaluate_factor(trial, name) for name in trial.judges}
+    table = Separation(
+        _cells(trial), len(trial.array), trial.subject.n_values if trial.subject else 0
+    )
+    seen = _count_seen(model, trial.subject) if trial.subject else 0
+    return Evaluation(
+        model.subject_,
+        seen,
+        own,
+        table,
+        type(model).__name__,
+        reach_verdict(trial, own, table, seen),
+        gather_exhibits(trial),
+    )
 
 
-def _measure_disentangler(
-    model: Disentangler,
-    array: NDArray[Any],
-    factors: dict[str, Factor],
-    compared: dict[str, Comparisons],
-) -> _Measures:
-    codes = model.encode(array)
-    if model.calibration_ and not compared.keys() & codes.keys():
-        raise _unknown_factors(model, compared)
-    own = {
-        name: _evaluate_factor(
-            pairs,
-            pairs.cosines(codes[name]),
-            array,
-            retrieval(codes[name], factors[name]),
-            model.calibration_.get(name),
-            _accuracy(model, factors[name], codes[name]),
-            _mean_error(model, factors[name], codes[name]),
-        )
-        for name, pairs in compared.items()
-        if name in codes
+def _cells(trial: Trial) -> dict[str, dict[str, Cell]]:
+    if trial.codes:
+        folds = _folds(trial.subject, len(trial.array))
+        return separation(trial.codes, trial.factors, trial.pairs, trial.model.subject_, folds)
+    blocks = subject_blocks(trial.subject, len(trial.array))
+    return {
+        name: {
+            other: Cell.measure(judge.scores if other == name else p.scores(judge.table), p, blocks)
+            for other, p in trial.pairs.items()
+        }
+        for name, judge in trial.judges.items()
     }
-    folds = _folds(factors.get(model.subject_), len(array))
-    return own, separation(codes, factors, compared, model.subject_, folds)
 
 
-def _measure_matcher(
-    model: Matcher,
-    array: NDArray[Any],
-    factors: dict[str, Factor],
-    compared: dict[str, Comparisons],
-) -> _Measures:
-    name = model.factor_ if len(factors) > 1 else next(iter(factors))
-    if name not in compared:
-        raise _unknown_factors(model, compared)
-    visible = model.network_.x_side.encode(array)
-
-    def table(rows: Rows, columns: Rows) -> Array:
-        return model.network_.table(visible[rows], visible[columns])
-
-    scores = {other: pairs.scores(table) for other, pairs in compared.items()}
-    found, calibration = (
-        ranked_retrieval(table, factors[name]),
-        model.calibration_.get(model.factor_),
-    )
-    cells = {other: Cell(auroc(scores[other], pairs.match)) for other, pairs in compared.items()}
-    own = _evaluate_factor(compared[name], scores[name], array, found, calibration)
-    return {name: own}, {name: cells}
-
-
-def _unknown_factors(model: Disentangler | Matcher, compared: Iterable[str]) -> InputError:
-    return InputError(
-        f"The model's factors are {listing(model.calibration_)}, "
-        f"but this data has labels or pairs for {listing(compared)}."
-    )
-
-
-def _comparisons(
-    factors: dict[str, Factor], tables: dict[str, Rows], subject: Factor | None
-) -> dict[str, Comparisons]:
-    usable = {}
-    for name, factor in factors.items():
-        first, second, flags = tables.get(name, np.empty((0, 3), dtype=np.int64)).T
-        compared = Comparisons(first, second, flags == 1)
-        if factor.classes or not compared.usable:
-            compared = comparisons(factor, subject)
-        if compared.usable:
-            usable[name] = compared
-    if not usable:
-        raise InputError(
-            "Evaluation needs labels or pairs by which some images match and others differ."
-        )
-    if skipped := [name for name in factors if name not in usable]:
-        message = f"Cannot measure {listing(skipped)}: no two images match, or none differ."
-        warnings.warn(message, InputWarning, stacklevel=3)
-    return usable
-
-
-def _evaluate_factor(
-    compared: Comparisons,
-    scores: Array,
-    array: NDArray[Any],
-    found: Retrieval,
-    calibration: Calibration | None,
-    accuracy: float | None = None,
-    mean_error: float | None = None,
-) -> FactorEvaluation:
-    match = compared.match
-    threshold = false_accepts = true_accepts = None
-    if calibration:
-        threshold = calibration.threshold
+def _evaluate_factor(trial: Trial, name: str) -> FactorEvaluation:
+    pairs, judge, factor = trial.pairs[name], trial.judges[name], trial.factors[name]
+    threshold = false_accepts = true_accepts = accuracy = mean_error = None
+    if judge.calibration:
+        threshold = judge.calibration.threshold
         false_accepts, true_accepts = (
-            float((scores[m] > threshold).mean()) for m in (~match, match)
+            float((judge.scores[side] > threshold).mean()) for side in (~pairs.match, pairs.match)
         )
+    if isinstance(trial.model, Disentangler):
+        accuracy = _accuracy(trial.model, factor, trial.codes[name])
+        mean_error = _mean_error(trial.model, factor, trial.codes[name])
     return FactorEvaluation(
-        verification=roc(scores, match),
-        pixel_baseline=roc(compared.cosines(array), match),
-        retrieval=found,
+        verification=roc(judge.scores, pairs.match),
+        pixel_baseline=roc(pairs.cosines(trial.array), pairs.match),
+        retrieval=ranked_retrieval(judge.table, factor),
         threshold=threshold,
         false_accepts=false_accepts,
         true_accepts=true_accepts,
         accuracy=accuracy,
-        n_pairs=len(scores),
-        sampled=compared.sampled,
+        n_pairs=len(judge.scores),
+        sampled=pairs.sampled,
         mean_error=mean_error,
     )
 

@@ -1,9 +1,16 @@
 """What `evaluate` returns, and every front end shows."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+import html
+import os
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
+from unbraid.evaluation.exhibits import Exhibits
 from unbraid.metrics import Retrieval, Roc, Separation
+from unbraid.storage import atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,15 @@ class FactorEvaluation:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """The figures in plain words. ``notes`` has any likely cause first, and then the caveats."""
+
+    outcome: Literal["worked", "partly", "failed", "unknown"]
+    headline: str
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """A model's figures on one set of images.
 
@@ -34,7 +50,42 @@ class Evaluation:
     seen_subjects: int
     factors: dict[str, FactorEvaluation]
     separation: Separation
+    model: str  # the name of its class
+    verdict: Verdict
+    exhibits: Exhibits = field(repr=False, compare=False)
+
+    @property
+    def measure(self) -> str:
+        """What the rows of ``separation`` are."""
+        return "score" if self.model == "Matcher" else "code"
 
     def to_dict(self) -> dict[str, Any]:
-        """The same figures in JSON's types."""
-        return asdict(self)
+        """The same figures in JSON's types, without the exhibits."""
+        fields = asdict(self)
+        del fields["exhibits"]
+        return fields
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Each chart and sheet of the report, by name."""
+        from unbraid.evaluation.charts import draw_charts
+        from unbraid.evaluation.sheets import draw_plate
+
+        plates = self.exhibits.plates if self.exhibits.has_pictures else {}
+        return draw_charts(self) | {name: draw_plate(plate) for name, plate in plates.items()}
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The report, as one page that needs no other file. Also written to ``path``, if given."""
+        from unbraid.report import render
+
+        page = render(self)
+        if path is not None:
+            with atomic_write(path) as file:
+                file.write(page.encode())
+        return page
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that its styles and the notebook's stay apart.
+        return (
+            f'<iframe title="unbraid report" sandbox srcdoc="{html.escape(self.to_html())}" '
+            'style="width: 100%; height: 44rem; border: 0"></iframe>'
+        )

@@ -1,10 +1,13 @@
 """What was understood of a data set, before any training."""
 
+import html
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
@@ -51,6 +54,13 @@ class Summary:
         """The same in JSON's types."""
         return asdict(self)
 
+    def _repr_html_(self) -> str:
+        rows = {name: vars(f) | {"counts": len(f.counts)} for name, f in self.factors.items()}
+        table = pd.DataFrame(rows).T.rename(columns={"counts": "values"}).to_html()
+        lines = [f"{self.n_images} inputs of shape {self.shape}; {len(self.skipped)} skipped."]
+        lines += [f"{' and '.join(each.factors)} are confounded." for each in self.confounds]
+        return f"<p>{html.escape(' '.join(lines))}</p>{table}"
+
 
 def inspect(data: Dataset) -> Summary:
     """Counts, gaps and confounded factors in what `unbraid.read` returned."""
@@ -58,14 +68,17 @@ def inspect(data: Dataset) -> Summary:
         raise InputError(f"inspect takes what unbraid.read returns; got a {type(data).__name__}.")
     pairs = pair_arrays(data.pairs, len(data), "")
     factors = make_factors(label_table(data.labels, len(data), ""), pairs, len(data))
-    confounds = [
+    summaries = {name: _summarise(factor, pairs.get(name)) for name, factor in factors.items()}
+    shape, dtype = data.images.shape[1:], str(data.images.dtype)
+    return Summary(len(data), shape, dtype, summaries, confounds(factors), data.skipped)
+
+
+def confounds(factors: Mapping[str, Factor]) -> list[Confound]:
+    return [
         Confound((a, b), share)
         for a, b in combinations(factors, 2)
         if (share := _shared(factors[a].sets, factors[b].sets)) >= _CONFOUNDED
     ]
-    summaries = {name: _summarise(factor, pairs.get(name)) for name, factor in factors.items()}
-    shape, dtype = data.images.shape[1:], str(data.images.dtype)
-    return Summary(len(data), shape, dtype, summaries, confounds, data.skipped)
 
 
 def _summarise(factor: Factor, pairs: Rows | None) -> FactorSummary:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.errors import InputError
+from unbraid.extras import needing_extra
 from unbraid.features.cache import cached, fingerprint
 from unbraid.features.described import Described
 from unbraid.features.filters import resize
@@ -100,11 +101,6 @@ def _pooled(tower: nn.Module, pixels: Tensor) -> Tensor:
 
 
 def _transformers() -> Any:
-    try:
+    with needing_extra("pretrained", "A pretrained first layer"):
         import transformers
-    except ImportError as error:
-        raise InputError(
-            "A pretrained first layer needs transformers. In a clone of unbraid, run: "
-            "pip install '.[pretrained]'"
-        ) from error
     return transformers

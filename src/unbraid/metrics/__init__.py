@@ -1,10 +1,12 @@
 """Measures of codes, on plain arrays."""
 
 from unbraid.metrics.calibration import Calibration, calibrate
-from unbraid.metrics.comparisons import Comparisons, Table, comparisons, unit_rows
-from unbraid.metrics.probes import probe_accuracy
+from unbraid.metrics.comparisons import Comparisons, Table, comparisons, sample_rows, unit_rows
+from unbraid.metrics.intervals import subject_blocks
+from unbraid.metrics.probes import linear_probe
 from unbraid.metrics.retrieval import Retrieval, nearest, ranked_retrieval, retrieval
 from unbraid.metrics.roc import Roc, auroc, roc
+from unbraid.metrics.sensitivity import explained_variance
 from unbraid.metrics.separation import Cell, Separation, separation
 
 __all__ = [
@@ -18,11 +20,14 @@ __all__ = [
     "auroc",
     "calibrate",
     "comparisons",
+    "explained_variance",
+    "linear_probe",
     "nearest",
-    "probe_accuracy",
     "ranked_retrieval",
     "retrieval",
     "roc",
+    "sample_rows",
     "separation",
+    "subject_blocks",
     "unit_rows",
 ]

@@ -1,7 +1,7 @@
 """How much a linear classifier can read from a code."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,20 +10,32 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.data.factors import UNKNOWN, Mask, Rows
 
 _MAX_FITTING_ROWS = 2000
 
 
-def probe_accuracy(
+class Probe(NamedTuple):
+    """The rows that a probe was scored on, and whether it read each one's label."""
+
+    rows: Rows
+    right: Mask
+    chance: float  # the commonest label's share
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+
+def linear_probe(
     codes: NDArray[Any], labels: Rows, splits: Sequence[tuple[Rows, Rows]]
-) -> tuple[float, float] | None:
-    """Accuracy over (rows to fit on, rows to score) splits, and the commonest label's share.
+) -> Probe | None:
+    """Over (rows to fit on, rows to score) splits.
 
     Unknown labels are skipped, and so are labels that the probe was shown no example of. None if
     that leaves nothing to score.
     """
-    truth, guesses = [], []
+    scored, guesses = [], []
     for fitting, scoring in splits:
         fitting = fitting[labels[fitting] != UNKNOWN]
         fitting = np.random.default_rng(0).permutation(fitting)[:_MAX_FITTING_ROWS]
@@ -32,10 +44,10 @@ def probe_accuracy(
             probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, tol=1e-3))
             with threadpool_limits(1):  # Products this small run far slower on several threads.
                 probe.fit(codes[fitting], labels[fitting])
-            truth.append(labels[scoring])
+            scored.append(scoring)
             guesses.append(probe.predict(codes[scoring]))
-    if not truth:
+    if not scored:
         return None
-    actual = np.concatenate(truth)
-    accuracy = (np.concatenate(guesses) == actual).mean()
-    return float(accuracy), float(np.bincount(actual).max() / len(actual))
+    rows = np.concatenate(scored)
+    chance = np.bincount(labels[rows]).max() / len(rows)
+    return Probe(rows, np.concatenate(guesses) == labels[rows], float(chance))

@@ -93,6 +93,8 @@ class Matcher(StoredEstimator):
         How well the score tells matches on the held-out rows, and whose rows they are.
     stacked_
         The second layer, or None.
+    draws_
+        Whether the first layer can draw, as `analogy` and `morphlets` need.
     history_
         The losses over the run.
     """
@@ -335,6 +337,7 @@ class Matcher(StoredEstimator):
         self.classes_ = {subject: subjects} if subjects else {}
         self.input_format_ = fitted.network.x_side.format
         self.output_format_ = fitted.network.y_side.format
+        self.draws_ = fitted.network.y_side.layer.draws
         self.n_features_in_ = math.prod(self.input_format_.shape)
         self._record(settings, fitted.history)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.estimators.network import Array
@@ -48,3 +49,12 @@ class Hits:
 
     def __iter__(self) -> Iterator[list[Hit]]:
         return (self[query] for query in range(len(self)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each hit, under its query's number and its rank from 1."""
+        places = [range(len(self)), range(1, self.names.shape[1] + 1)]
+        index = pd.MultiIndex.from_product(places, names=["query", "rank"])
+        return pd.DataFrame([hit for row in self for hit in row], index)
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)

@@ -1,0 +1,62 @@
+"""Rebuild every published table and figure.
+
+python -m benchmarks.reproduce
+
+Each job's tables go to a file in figures/, and the manual's pictures to docs/. A job that has its
+file is skipped, so an interrupted run goes on where it stopped.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+OUT, DOCS = Path("figures"), Path("docs")
+# A job for each set where one may be missing. The first two leave the models that later ones draw.
+JOBS = [
+    "faces london",
+    "ablations parts layers pose expression",
+    "pictures",
+    "pages",
+    *(f"faces {name}" for name in ("pie", "jitter", "yale")),
+    "ablations interactions",
+    "sizes",
+    "angles",
+    "lfw",
+    *(f"verification {name}" for name in ("london", "pie", "orl", "vectors")),
+    "folds",
+    "flipped_mnist",
+    *(f"matching {name}" for name in ("affine", "london", "expression", "lfw", "pie", "digits")),
+    "rotated_mnist",
+    "relations",
+    "search",
+]
+
+
+def run(job: str) -> bool:
+    """Whether the job has its tables, from this run or an earlier one."""
+    tables = OUT / f"{job.replace(' ', '-')}.md"
+    if not tables.exists():
+        print(f"Running {job}", flush=True)
+        module, *arguments = job.split()
+        command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # The thread count changes rounding.
+        done = subprocess.run(command, env=one_thread, stdout=subprocess.PIPE, check=False)
+        if done.returncode == 0:
+            tables.write_bytes(done.stdout)
+    return tables.exists()
+
+
+def main() -> None:
+    OUT.mkdir(exist_ok=True)
+    failed = [job for job in JOBS if not run(job)]
+    for picture in DOCS.glob("*.png"):
+        if (OUT / picture.name).exists():
+            shutil.copy(OUT / picture.name, picture)
+    if failed:
+        sys.exit(f"These did not finish: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""An evaluation's charts, as Matplotlib figures."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from unbraid.evaluation.exhibits import FALSE_ACCEPTS
+from unbraid.evaluation.sheets import NotebookFigure, printable
+
+if TYPE_CHECKING:
+    from unbraid.evaluation.result import Evaluation
+
+_STYLE = {
+    "text.parse_math": False,  # Names are the user's own text.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+}
+_PANEL_INCHES = (3.2, 2.9)
+
+
+def draw_charts(result: "Evaluation") -> dict[str, Figure]:
+    """By name: ``separation``, and ``roc/<factor>`` and the like."""
+    exhibits = result.exhibits
+    losses = [name for name in exhibits.history[0] if name != "step"]
+    kinds: dict[str, tuple[Callable[[Axes, Evaluation, str], None], list[str]]] = {
+        "roc": (_roc, [*exhibits.curves]),
+        "similarity": (_similarity, [*exhibits.similarities]),
+        "sensitivity": (_sensitivity, [*exhibits.sensitivities]),
+        "training": (_training, losses),
+    }
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        charts = {"separation": _heat_map(result)}
+        for kind, (draw, names) in kinds.items():
+            for name in names:
+                figure = charts[f"{kind}/{name}"] = NotebookFigure(_PANEL_INCHES)
+                draw(figure.add_subplot(title=printable(name)), result, name)
+    return charts
+
+
+def _heat_map(result: "Evaluation") -> Figure:
+    table = pd.DataFrame(result.separation.cells).T
+    figure = NotebookFigure((1.6 * table.shape[1] + 1.6, 0.7 * len(table) + 0.8))
+    axes, strengths = figure.add_subplot(), table.map(lambda cell: cell.strength).to_numpy()
+    axes.imshow(strengths, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), cell in np.ndenumerate(table.to_numpy()):
+        text = cell.format(cell.reading)
+        if cell.low is not None:
+            text += f"\n{cell.format(cell.low)} to {cell.format(cell.high)}"
+        colour = "white" if cell.strength > 0.6 else "black"
+        axes.text(column, row, text, ha="center", va="center", color=colour)
+    tops = [f"{name}\nchance {c.format(c.by_chance)}" for name, c in table.iloc[0].items()]
+    sides = [f"{name} {result.measure}" for name in table.index]
+    axes.set_xticks(range(len(tops)), [*map(printable, tops)])
+    axes.set_yticks(range(len(sides)), [*map(printable, sides)])
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.set_frame_on(False)
+    return figure
+
+
+def _roc(axes: Axes, result: "Evaluation", name: str) -> None:
+    curves, factor = result.exhibits.curves[name], result.factors[name]
+    axes.plot(FALSE_ACCEPTS, curves.model, label="model")
+    axes.plot(FALSE_ACCEPTS, curves.pixels, color="grey", linestyle="--", label="raw values")
+    if factor.false_accepts is not None and factor.true_accepts is not None:
+        at = max(factor.false_accepts, FALSE_ACCEPTS[0]), factor.true_accepts
+        axes.plot(*at, "o", color="tab:orange", clip_on=False, label="threshold")
+    axes.set(xscale="log", xlim=FALSE_ACCEPTS[[0, -1]], ylim=(0, 1.02))
+    axes.set(xlabel="non-matches accepted", ylabel="matches accepted")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.22), ncols=3, fontsize=7)
+
+
+def _similarity(axes: Axes, result: "Evaluation", name: str) -> None:
+    shown = axes.imshow(result.exhibits.similarities[name], interpolation="none")
+    axes.set(xticks=[], yticks=[], xlabel="images, sorted by their value", frame_on=False)
+    axes.figure.colorbar(shown, label="score", shrink=0.8)
+
+
+def _sensitivity(axes: Axes, result: "Evaluation", name: str) -> None:
+    groups = result.exhibits.sensitivities[name]
+    for row, shares in enumerate(groups.values()):
+        axes.scatter(shares, row + np.linspace(-0.3, 0.3, len(shares)), s=8, clip_on=False)
+    axes.set_yticks(range(len(groups)), [printable(f"{group}\nunits") for group in groups])
+    axes.set(xlim=(0, 1), ylim=(len(groups) - 0.5, -0.5), xlabel="variance explained")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _training(axes: Axes, result: "Evaluation", name: str) -> None:
+    history = result.exhibits.history
+    axes.plot([each["step"] for each in history], [each[name] for each in history])
+    axes.set(xlabel="step", ylabel="loss")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.figure.set_figheight(2)  # type: ignore[union-attr]

@@ -1,0 +1,138 @@
+"""The JSON routes, and the page that calls them."""
+
+import base64
+from importlib.metadata import version
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from numpy.typing import NDArray
+from starlette.exceptions import HTTPException
+
+from unbraid.data import Dataset
+from unbraid.errors import InputError
+from unbraid.estimators import Disentangler, Matcher
+from unbraid.evaluation.sheets import printable
+from unbraid.explorer import requests
+from unbraid.explorer.collection import Collection
+from unbraid.explorer.guard import MAX_UPLOAD_BYTES, guard, refusal
+
+_Model = TypeVar("_Model")
+
+
+def create_app(model: Disentangler | Matcher, data: Dataset) -> FastAPI:
+    """The explorer of these images under this model, for any ASGI server."""
+    # FastAPI's pages of documentation load scripts from the web, so only its schema is kept.
+    app = FastAPI(title="unbraid", version=version("unbraid"), docs_url=None, redoc_url=None)
+    app.state.collection = Collection(model, data)
+    app.middleware("http")(guard)
+    for kind in (InputError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _explain)
+    app.include_router(api)
+    app.mount("/", StaticFiles(packages=[("unbraid.explorer", "static")], html=True))
+    return app
+
+
+def _collection(request: Request) -> Any:
+    return request.app.state.collection
+
+
+api = APIRouter(prefix="/api")
+Images = Annotated[Collection, Depends(_collection)]
+
+
+@api.get("/model")
+def describe(images: Images) -> dict[str, Any]:
+    """What the model can do."""
+    model = images.model
+    return {
+        "kind": type(model).__name__,
+        "factors": images.factors,
+        "default_factor": model._factor(None),
+        "thresholds": {name: each.threshold for name, each in model.calibration_.items()},
+        "draws": model.draws_,
+        "shape": model.input_format_.shape,
+        "n_images": len(images.array),
+        "max_upload_bytes": MAX_UPLOAD_BYTES,
+    }
+
+
+@api.get("/images")
+def browse(
+    images: Images,
+    q: str = "",
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> dict[str, Any]:
+    """The rows whose names and labels hold every word of ``q``."""
+    found = images.containing(q)
+    return {"total": len(found), "images": found[offset : offset + limit]}
+
+
+@api.get("/images/{row}.png")
+def picture(images: Images, row: int) -> Response:
+    """One row, as the model sees it."""
+    return Response(images.png(images.image(requests.Source(row=row))), media_type="image/png")
+
+
+@api.post("/preview")
+def preview(images: Images, body: requests.One) -> dict[str, str]:
+    """An upload, as the model sees it."""
+    return _drawing(images, images.image(body.image))
+
+
+@api.post("/encode")
+def encode(images: Images, body: requests.One) -> dict[str, Any]:
+    """Each group's code."""
+    codes = _model(images, Disentangler).encode(images.image(body.image))
+    return {"codes": {name: code[0].tolist() for name, code in codes.items()}}
+
+
+@api.post("/verify")
+def verify(images: Images, body: requests.Verify) -> dict[str, Any]:
+    """Whether two images match in a factor."""
+    a, b = images.image(body.a), images.image(body.b)
+    (verdict,) = images.model.verify(a, b, body.factor, threshold=body.threshold).to_dicts()
+    return verdict
+
+
+@api.post("/search")
+def search(images: Images, body: requests.Search) -> dict[str, Any]:
+    """The nearest rows in a factor."""
+    return images.search(body.image, body.factor, body.k)
+
+
+@api.post("/swap")
+def swap(images: Images, body: requests.Swap) -> dict[str, str]:
+    """A, with each factor in ``shares`` moved that far towards B."""
+    a, b = images.image(body.a), images.image(body.b)
+    return _drawing(images, _model(images, Disentangler).blend(a, b, body.shares))
+
+
+@api.post("/analogy")
+def analogy(images: Images, body: requests.Analogy) -> dict[str, str]:
+    """C, changed as A changed into B."""
+    inputs = map(images.image, (body.a, body.b, body.c))
+    return _drawing(images, _model(images, Matcher).analogy(*inputs))
+
+
+def _model(images: Collection, kind: type[_Model]) -> _Model:
+    if not isinstance(images.model, kind):
+        raise InputError(f"This needs a {kind.__name__}, not a {type(images.model).__name__}.")
+    return images.model
+
+
+def _drawing(images: Collection, batch: NDArray[Any]) -> dict[str, str]:
+    return {"data": base64.b64encode(images.png(batch)).decode()}
+
+
+def _explain(_: Request, error: Exception) -> Response:
+    """Every refusal has one shape, and none echoes an upload."""
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail)
+    message = str(error)
+    if isinstance(error, RequestValidationError):
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        message = "; ".join(faults)
+    return refusal(400, printable(message))

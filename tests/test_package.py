@@ -1,0 +1,35 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+import unbraid
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_the_licence(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        held = set(archive.namelist())
+    files = (path for path in (ROOT / "src").rglob("*.*") if path.suffix != ".pyc")
+    assert {path.relative_to(ROOT / "src").as_posix() for path in files} <= held
+    assert {"unbraid/py.typed", f"unbraid-{unbraid.__version__}.dist-info/licenses/LICENSE"} <= held
+
+
+def command_line(*arguments, **variables):
+    command = [sys.executable, "-m", "unbraid", *arguments]
+    return subprocess.check_output(command, env=os.environ | variables, text=True)
+
+
+def test_the_version_is_the_same_everywhere():
+    assert command_line("--version") == f"unbraid {unbraid.__version__}\n"
+    assert f"\nversion: {unbraid.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_a_shell_can_complete_commands():
+    asked = {"_UNBRAID_COMPLETE": "complete_bash", "COMP_WORDS": "unbraid e", "COMP_CWORD": "1"}
+    assert command_line(**asked).split() == ["encode", "evaluate", "explore"]
