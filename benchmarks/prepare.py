@@ -65,7 +65,9 @@ def pointing(folder: Path) -> Arrays:
         if name and path.parent.name.startswith("Person"):
             x, y, *sides = map(int, path.with_suffix(".txt").read_text("ascii").split()[-4:])
             found.append((path, *map(int, name.groups()), x, y, max(sides)))
-    faces = pd.DataFrame(found, columns="path identity series tilt pan x y side".split())
+    faces = pd.DataFrame(
+        found, columns=["path", "identity", "series", "tilt", "pan", "x", "y", "side"]
+    )
     faces["side"] = (
         1.2 * faces.groupby(["identity", "series"])["side"].transform("median")
     ).round()

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import expit, ndtr
+from scipy.special import expit, logit, ndtr
 
 from unbraid.data import label_table, make_factors
 from unbraid.metrics import (
@@ -90,6 +90,18 @@ def test_auroc_intervals_cover_the_truth_as_often_as_they_claim(n_subjects):
     cells = [ranked_subjects(rng, n_subjects, 6) for _ in range(200)]
     # The standard error of the coverage is 0.015.
     assert np.mean([c.low < ndtr(1) < c.high for c in cells]) == pytest.approx(0.95, abs=0.04)
+
+
+@pytest.mark.parametrize("gap", [1, 4])
+def test_auroc_intervals_are_those_of_a_literal_jackknife(gap):
+    (who,) = factors(who=np.repeat(np.arange(12), 3))
+    pairs, rng = comparisons(who), np.random.default_rng(0)
+    scores = rng.normal(size=len(pairs.match)) + gap * pairs.match
+    kept = [(who.sets[pairs.first] != out) & (who.sets[pairs.second] != out) for out in range(12)]
+    error = np.sqrt(11 * np.var([roc(scores[at], pairs.match[at]).auroc for at in kept]))
+    cell = Cell.measure(scores, pairs, subject_blocks(who, 36))
+    half_width = (logit(cell.high) - logit(cell.low)) / 2 * cell.auroc * (1 - cell.auroc)
+    assert half_width == pytest.approx(2.201 * error, rel=0.05)  # Student's t, 11 degrees
 
 
 def test_accuracy_intervals_count_subjects_and_not_images():

@@ -30,8 +30,9 @@ def subject_blocks(subject: Factor | None, n_rows: int) -> Rows:
 
 def auroc_interval(area: float, scores: NDArray[Any], pairs: Comparisons, blocks: Rows) -> Interval:
     """About ``area``, which is the AUROC of these pairs' scores."""
+    # Counts in fine bins stand for the ranks, which would need sorting anew for each block.
     edges = np.quantile(scores[pairs.match], np.linspace(0, 1, _BINS))
-    keys = pairs.match * (_BINS + 1) + edges.searchsorted(scores)
+    keys = pairs.match * (_BINS + 1) + edges.searchsorted(scores, side="right")
     first, second = blocks[pairs.first], blocks[pairs.second]
     present, counts = np.union1d(first, second), np.bincount(keys, minlength=2 * (_BINS + 1))
     replicates = []
