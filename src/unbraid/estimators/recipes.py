@@ -143,7 +143,9 @@ def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) ->
     if kind == "rbm" and preset == "paper":
         usual["visible"] = "binary"
     if kind == "pretrained":
-        usual |= {"augment": False, "n_components": 400}
+        # With fixed features and no augmentation, a longer run learns the subjects by heart.
+        steps = max(100 * math.ceil(math.sqrt(n_rows) / 20), 300)
+        usual |= {"max_steps": min(steps, 10_000), "augment": False, "n_components": 400}
     if kind in ("conv", "module"):
         steps = 100 * math.ceil(math.sqrt(n_rows) / 5)
         usual |= {"max_steps": min(max(steps, 600), 10_000), "n_components": 64, "subject_noise": 0}

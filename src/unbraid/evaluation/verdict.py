@@ -53,13 +53,13 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, pixels:
     steps = model.settings_["schedule"]["steps"]
     validated = model.validation_.cells.get(name, {}).get(name) if model.validation_ else None
     trained = len(model.classes_.get(model.subject_, [])) - len(model.held_out_subjects_)
+    if steps < _FEW_STEPS:
+        return f"training took only {steps} steps. Raise max_steps, or leave it unset."
     if validated and validated.auroc > max(area + _DROP, _WORKED):
         return (
             "these images or labels are unlike those of training, since the model reached "
             f"{validated.auroc:.1%} on what it held out. Check the labels, crop and scale."
         )
-    if steps < _FEW_STEPS:
-        return f"training took only {steps} steps. Raise max_steps, or leave it unset."
     if 0 < trained < _FEW_TRAINED:
         return f"it learned from only {trained} values of {model.subject_}. Give it more of them."
     if pixels > area:
