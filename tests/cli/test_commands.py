@@ -79,6 +79,11 @@ def test_verify(run, model):
     )
 
 
+def test_verify_explains_a_likely_pair_that_does_not_match(run):
+    assert "stricter" in run(f"verify good.unbraid {A} {B} --threshold 1").err
+    assert not run(f"verify good.unbraid {A} {B}").err
+
+
 def test_pictures_are_the_librarys(run, model):
     for command, frames in {
         f"swap good.unbraid {A} {C}": model.swap(A, C, "place"),

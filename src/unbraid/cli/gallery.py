@@ -51,7 +51,7 @@ def index(
 def search(
     gallery: Stored,
     queries: Annotated[
-        list[Path], Argument(metavar="QUERY...", help="Images, folders or array files.")
+        list[Path], Argument(metavar="QUERY", help="Images, folders or array files.")
     ],
     k: Annotated[int, Option("-k", help="Hits for each query.")] = 5,
     threshold: options.Threshold = None,
@@ -91,7 +91,7 @@ def search(
 def remove(
     gallery: Stored,
     names: Annotated[
-        list[str], Argument(metavar="NAME...", help="As `unbraid search` shows them.")
+        list[str], Argument(metavar="NAME", help="As `unbraid search` shows them.")
     ],
 ) -> None:
     """Take images out of a gallery."""

@@ -76,8 +76,13 @@ def verify(
     rows = [verdicts[pair.number] for pair in listed]
     if as_json:
         show_json(rows if pairs else rows[0])
-    else:
-        show_records(rows)
+        return
+    show_records(rows)
+    if any(not row["match"] and (row["probability"] or 0) > 0.5 for row in rows):
+        note(
+            "A likely pair can still fail to match, because the threshold is stricter than even "
+            "odds. A lower --threshold accepts more matches, and more impostors."
+        )
 
 
 def evaluate(
