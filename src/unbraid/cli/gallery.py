@@ -90,9 +90,7 @@ def search(
 
 def remove(
     gallery: Stored,
-    names: Annotated[
-        list[str], Argument(metavar="NAME", help="As `unbraid search` shows them.")
-    ],
+    names: Annotated[list[str], Argument(metavar="NAME", help="As `unbraid search` shows them.")],
 ) -> None:
     """Take images out of a gallery."""
     stored = _open(gallery, None).remove(names)
