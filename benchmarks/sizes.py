@@ -62,7 +62,7 @@ def report(name: str, out: Path) -> None:
         f"{baselines.subject_auroc(test, model.encode(test)['object']):.4f}",
         *[*cells, ""][:2],
     )
-    at = np.s_[:: len(drawn) // 10]
+    at = np.random.default_rng(0).choice(len(drawn), 10, replace=False)
     rows = [test.images[chosen.source[at]], test.images[chosen.donor[at]]]
     rows += [model.input_format_.to_bytes(drawn[at]), test.images[chosen.target[at]]]
     figure = sheet([list(row) for row in rows], rows=["A", "B", "drawn", "real"])
