@@ -94,9 +94,11 @@ def test_requests_in_the_docs_are_answered(files):
 def test_flags_in_the_docs_exist():
     known = get_command(app).commands
     text = "\n".join(page.read_text("utf-8") for page in PAGES)
-    uses = re.findall(r"(?:^|`)unbraid ([a-z]+ [^`\n]*)", text, re.MULTILINE)
+    spans = re.findall(r"`unbraid ([a-z]+ [^`\n]*)", text)
+    uses = [shlex.split(re.sub(r"[][]", "", span)) for span in spans]
+    uses += [words for page in PAGES for words in commands(page)]
     assert len(uses) > 10
-    for name, *words in (shlex.split(re.sub(r"[][]", "", use), comments=True) for use in uses):
+    for name, *words in uses:
         flags = {flag for option in known[name].params for flag in option.opts}
         assert {word for word in words if word.startswith("--")} <= flags | {"--help"}
 
