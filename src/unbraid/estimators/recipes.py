@@ -19,6 +19,7 @@ from unbraid.estimators.settings import (
     make_layer_recipe,
     make_schedule,
     noise_tolerance,
+    usual_steps,
 )
 from unbraid.estimators.supervision import Supervision
 from unbraid.machines import Group
@@ -139,16 +140,16 @@ def make_recipe(
 
 def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) -> dict[str, Any]:
     """The defaults that depend on the first layer."""
-    usual: dict[str, Any] = {"max_steps": min(10_000, 100 * math.ceil(math.sqrt(n_rows) / 2))}
+    usual: dict[str, Any] = {"max_steps": usual_steps(n_rows, per_root=50)}
     if kind == "rbm" and preset == "paper":
         usual["visible"] = "binary"
     if kind == "pretrained":
         # With fixed features and no augmentation, a longer run learns the subjects by heart.
-        steps = max(100 * math.ceil(math.sqrt(n_rows) / 20), 300)
-        usual |= {"max_steps": min(steps, 10_000), "augment": False, "n_components": 400}
+        steps = usual_steps(n_rows, per_root=5, least=300)
+        usual |= {"max_steps": steps, "augment": False, "n_components": 400}
     if kind in ("conv", "module"):
-        steps = 100 * math.ceil(math.sqrt(n_rows) / 5)
-        usual |= {"max_steps": min(max(steps, 600), 10_000), "n_components": 64, "subject_noise": 0}
+        steps = usual_steps(n_rows, per_root=20, least=600)
+        usual |= {"max_steps": steps, "n_components": 64, "subject_noise": 0}
     if kind in ("conv", "module") and preset == "default":
         # A learned layer spends itself on whichever terms weigh most, and the subject is hardest.
         weights = {

@@ -15,6 +15,12 @@ AugmentArgument: TypeAlias = bool | str | Sequence[str] | Mapping[str, float] | 
 _USUAL_AUGMENTATION = {"shift": 0.03, "rotate": 4.0, "zoom": 0.06, "mirror": False}
 
 
+def usual_steps(n_rows: int, per_root: float, least: int = 0, most: int = 10_000) -> int:
+    """``per_root``·√N steps for N rows, rounded up to a hundred."""
+    steps = 100 * math.ceil(per_root * math.sqrt(n_rows) / 100)
+    return min(max(steps, least), most)
+
+
 def make_schedule(chosen: Mapping[str, Any]) -> Schedule:
     return Schedule(
         check_count("max_steps", chosen["max_steps"]),

@@ -1,6 +1,5 @@
 """The `Matcher`'s presets, and the checked settings of one run."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from unbraid.estimators.settings import (
     make_schedule,
     named_amounts,
     noise_tolerance,
+    usual_steps,
 )
 from unbraid.objectives import PAIR_TERMS, PairSettings
 from unbraid.training import Schedule
@@ -113,9 +113,9 @@ def make_pair_recipe(
 def _usual_for(kind: str, n_rows: int) -> dict[str, Any]:
     """The defaults that depend on the first layer."""
     if kind in ("conv", "module"):
-        steps = min(max(100 * math.ceil(math.sqrt(n_rows) / 7), 600), 10_000)
+        steps = usual_steps(n_rows, per_root=100 / 7, least=600)
         return {"max_steps": steps, "n_components": 64, "batch_size": 64, "weight_decay": 0.2}
-    usual = {"max_steps": min(5000, 100 * math.ceil(0.35 * math.sqrt(n_rows)))}
+    usual = {"max_steps": usual_steps(n_rows, per_root=35, most=5000)}
     return usual | {"augment": False, "n_components": 200} if kind == "pretrained" else usual
 
 
