@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         load,
     )
     from unbraid.evaluation import Evaluation, Summary, evaluate, inspect
+    from unbraid.training import distributed
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "NeighborsClassifier",
     "Summary",
     "Verification",
+    "distributed",
     "evaluate",
     "inspect",
     "load",
@@ -45,7 +47,7 @@ __all__ = [
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `unbraid --help` needs none of it.
-_HOMES = dict.fromkeys(["Dataset", "read"], "data")
+_HOMES = dict.fromkeys(["Dataset", "read"], "data") | {"distributed": "training"}
 _HOMES |= dict.fromkeys(["Evaluation", "Summary", "evaluate", "inspect"], "evaluation")
 
 

@@ -12,6 +12,10 @@ class DivergenceError(InputError):
     """Training broke down. No model is kept."""
 
 
+class LostProcessError(ConnectionError):
+    """Another process of the same job has stopped or cannot be reached."""
+
+
 class InputWarning(UserWarning):
     """The input can be used, but probably does not mean what was intended."""
 

@@ -119,7 +119,8 @@ def test_gibbs_chains_reach_the_exact_moments(shape):
 def test_each_image_is_resampled_first_about_half_the_time(monkeypatch):
     machine, generator, calls = tiny("paper"), torch.Generator().manual_seed(0), []
     for name in ("x_mean", "y_mean"):
-        monkeypatch.setattr(machine, name, lambda given, h, name=name: calls.append(name) or given)
+        mean = getattr(machine, f"_{name}")
+        monkeypatch.setattr(machine, f"_{name}", lambda a, n=name, f=mean: calls.append(n) or f(a))
     for _ in range(400):
         machine.gibbs_sweep(*images(machine), generator)
     assert 160 < calls[::2].count("x_mean") < 240

@@ -95,7 +95,8 @@ def fit(
     warm_start: Annotated[Path | None, _training("A model to go on training.")] = None,
     resume: Annotated[bool, _training("Go on from an interrupted run.", "--resume")] = False,
     checkpoint_seconds: Annotated[float, _training("The time between checkpoints.")] = 30,
-    device: Annotated[str | None, _training("cpu, cuda or auto.")] = None,
+    device: Annotated[str | None, _training("cpu, cuda, mps or auto.")] = None,
+    precision: Annotated[str | None, _training(options.PRECISION)] = None,
     random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""

@@ -19,6 +19,8 @@ _USES = {
     "Gallery": "a Gallery, which is used with search",
 }
 
+PRECISION = "auto, which is bfloat16 where the hardware has it, or float32."
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file that `unbraid fit` wrote.")]
 Data = Annotated[
     Path, Argument(metavar="DATA", help="A folder of images, an array file or a table.")

@@ -6,11 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from rich import box, progress
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 import unbraid
 
 if TYPE_CHECKING:
@@ -28,6 +23,11 @@ def show_json(value: Any) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     # As Text, so that a label such as [bold] is not taken for markup.
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in headings:
@@ -44,6 +44,9 @@ def show_records(records: Sequence[Mapping[str, object]]) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     """A callback for ``fit``. The bar appears at the first step, after the input is checked."""
+    from rich import progress
+    from rich.console import Console
+
     bar = progress.Progress(
         progress.TextColumn("{task.description:8}"),
         progress.BarColumn(),

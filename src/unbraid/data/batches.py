@@ -35,7 +35,7 @@ class BatchSampler:
         parts = [_some(self._others, self._n_others, rng)]
         for sets in self._sets:
             room = (self.batch_size - self._n_others) // len(self._sets)
-            for index in _some(np.arange(len(sets)), max(1, room), rng):
+            for index in rng.choice(len(sets), min(max(1, room), len(sets)), replace=False):
                 parts.append(_some(sets[index], _ROWS_PER_SET, rng))
                 if (room := room - len(parts[-1])) <= 0:
                     break

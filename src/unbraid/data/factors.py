@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -40,7 +41,7 @@ class Factor:
     non_matches: Rows  # (n, 2): pairs that were stated to differ
     numbers: NDArray[np.float64] | None = None  # (N,), NaN where unknown
 
-    @property
+    @cached_property
     def labels(self) -> Rows:
         """Each row's position in ``classes``, or `UNKNOWN`."""
         return np.where(self.sets < len(self.classes), self.sets, UNKNOWN)
@@ -62,7 +63,7 @@ class Factor:
     def gaps(self, rows: Rows) -> NDArray[np.float32]:
         """How far apart each two of these rows are, in standard deviations; 0 where unknown."""
         assert self.numbers is not None
-        values = self.numbers[rows] / self.numbers[self.sets != UNKNOWN].std()
+        values = self.numbers[rows] / self._spread
         return np.asarray(np.nan_to_num(np.abs(values[:, None] - values)), dtype=np.float32)
 
     def relate(self, first: Rows, second: Rows) -> tuple[Mask, Mask]:
@@ -102,6 +103,11 @@ class Factor:
                 f"Nothing can be learned about {self.name!r}: it {self.problem}. "
                 "Leave this factor out."
             )
+
+    @cached_property
+    def _spread(self) -> float:
+        assert self.numbers is not None
+        return float(self.numbers[self.sets != UNKNOWN].std())
 
     def _key(self, first: Rows, second: Rows) -> Rows:
         return np.asarray(np.minimum(first, second) * len(self.sets) + np.maximum(first, second))

@@ -15,13 +15,14 @@ from sklearn.utils import check_array
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.data import blocks
 from unbraid.data.dataset import Dataset
 from unbraid.data.pictures import ImageSize, Picture, height_and_width, load_pictures
 from unbraid.errors import InputError, InputWarning, listing
 
 Inputs: TypeAlias = ArrayLike | Tensor | Dataset | Picture | Sequence[Picture]
 
-_VALUES_PER_BLOCK = 1 << 22
+_MAX_ROWS, _MIN_SPAN = 2048, 64
 _PLAUSIBLE_PEAKS = (1 / 50, 4)  # as multiples of the training data's largest magnitude
 
 
@@ -58,7 +59,7 @@ class InputFormat:
             raise InputError(f"image_size is set, but X holds vectors: {array.shape}.")
         shape = array.shape[1:] if size is None else (*size, *array.shape[3:])
         axis = 0 if array.ndim == 2 else None
-        low, high = (np.atleast_1d(end).astype(float) for end in (array.min(axis), array.max(axis)))
+        low, high = (np.atleast_1d(end).astype(float) for end in blocks.extremes(array, axis))
         black, white = _black_and_white(array.dtype, low.min(), high.max())
         return cls(shape, low.tolist(), high.tolist(), black, white, size is not None), array
 
@@ -116,14 +117,21 @@ class InputFormat:
 
     def tensors(self, array: NDArray[Any]) -> Iterator[Tensor]:
         """Blocks of rows in 0..1, (n, D) or (n, C, H, W), of bounded size."""
-        rows = max(1, min(2048, _VALUES_PER_BLOCK // array[0].size))
-        for start in range(0, len(array), rows):
-            scaled = (array[start : start + rows] - np.array(self.low)) / self._span
-            block = torch.from_numpy(scaled.astype(np.float32))
+        dtype = np.result_type(array.dtype, np.float32)  # float64 only where the data needs it
+        for span in blocks.spans(len(array), min(_MAX_ROWS, blocks.rows_per_block(array))):
+            scaled = blocks.take(array, span).astype(dtype)
+            scaled -= np.array(self.low, dtype)
+            scaled /= self._span.astype(dtype)
+            block = torch.from_numpy(scaled.astype(np.float32, copy=False))
             if self.is_image:
                 block = block.reshape(*block.shape[:3], -1).permute(0, 3, 1, 2)
                 block = _cover(block, self.shape[0], self.shape[1])
             yield block.contiguous()
+
+    def spans(self, array: NDArray[Any]) -> list[slice]:
+        """The rows in runs that are worth handing to a process."""
+        size = np.clip(blocks.rows_per_block(array), _MIN_SPAN, _MAX_ROWS)
+        return blocks.spans(len(array), int(size))
 
     def restore(self, tensor: Tensor) -> NDArray[np.float32]:
         """The inverse of `tensors`. Images are clipped to the training range."""
@@ -149,7 +157,9 @@ class InputFormat:
     def _from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
         if (self.black, self.white) == (0, 255):
             return images
-        return images.astype(np.float32) * ((self.white - self.black) / 255) + self.black
+        step = (self.white - self.black) / 255
+        parts = (part.astype(np.float32) * step + self.black for part in blocks.blocks(images))
+        return blocks.piled(parts, len(images), spill=True)
 
     def _check_shape(self, array: NDArray[Any], owner: str) -> None:
         found = array.shape[1:]
@@ -165,7 +175,7 @@ class InputFormat:
         raise InputError(f"X has shape {array.shape}, but {owner} was fitted on (N, {wanted}).")
 
     def _check_scale(self, array: NDArray[Any]) -> None:
-        low, high = float(array.min()), float(array.max())
+        low, high = map(float, blocks.extremes(array))
         peak, usual = max(-low, high), self._peak
         if peak and not _PLAUSIBLE_PEAKS[0] * usual <= peak <= _PLAUSIBLE_PEAKS[1] * usual:
             warnings.warn(
@@ -203,8 +213,9 @@ def _checked_array(X: Inputs) -> NDArray[Any]:
         raise InputError(
             f"X has shape {array.shape}. Reshape your data to (N, D), (N, H, W) or (N, H, W, C)."
         )
-    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-        rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(1))
+    if array.dtype.kind == "f" and not np.isfinite(blocks.extremes(array)).all():
+        finite = [np.isfinite(part).reshape(len(part), -1).all(1) for part in blocks.blocks(array)]
+        rows = np.flatnonzero(~np.concatenate(finite))
         raise InputError(f"X has NaN or infinity in row {listing(rows.tolist())}.")
     return array
 

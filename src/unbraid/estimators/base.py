@@ -7,6 +7,7 @@ from dataclasses import asdict, is_dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -18,8 +19,9 @@ from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
 from unbraid.estimators.continuing import Past, check_unchanged, with_few_steps
 from unbraid.estimators.network import Array, Codes, Network
-from unbraid.estimators.recipes import Recipe
+from unbraid.estimators.runs import Callback, CheckpointArgument, Run
 from unbraid.storage import Archive, write_archive
+from unbraid.training import CPU, resolve_precision
 
 NETWORK = "network."
 
@@ -29,6 +31,9 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
 
     _kind: ClassVar[str]  # its name in a stored file
     warm_start: bool
+    device: str
+    precision: str
+    random_state: int | np.random.RandomState | None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
@@ -38,6 +43,9 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
+
+    def _begin(self, callback: Callback, checkpoint: CheckpointArgument = None) -> Run:
+        return Run.begin(self.device, self.precision, self.random_state, callback, checkpoint)
 
     def _goes_on(self, *, partial: bool) -> bool:
         """Whether this fit starts from the weights of the last."""
@@ -71,7 +79,7 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
 
     def transform(self, X: Inputs) -> Array:
         """The codes of all groups side by side, (N, units)."""
-        return np.hstack(list(self._encode(X).values()))
+        return self._network.transform(self.as_array(X), self._dtype)
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The inputs that `transform`'s output stands for."""
@@ -99,6 +107,11 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.network_
 
+    @property
+    def _dtype(self) -> torch.dtype:
+        """What encoding computes in."""
+        return resolve_precision(self.precision, CPU)
+
     def _inputs(
         self, X: Inputs, image_size: ImageSize | None, *, partial: bool
     ) -> tuple[InputFormat, NDArray[Any], Past | None]:
@@ -108,7 +121,7 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         return self.input_format_, self.as_array(X), Past.of(self.network_.layer, self.settings_)
 
     def _adopt(
-        self, network: Network, recipe: Recipe | dict[str, Any], history: list[dict[str, float]]
+        self, network: Network, recipe: dict[str, Any], history: list[dict[str, float]]
     ) -> None:
         self.network_ = network
         self.groups_ = network.sizes
@@ -117,7 +130,7 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
         self._record(recipe, history)
 
     def _encode(self, X: Inputs) -> Codes:
-        return self._network.encode(self.as_array(X))
+        return self._network.encode(self.as_array(X), self._dtype)
 
     def _decode(self, codes: Mapping[str, ArrayLike]) -> Array:
         sizes = self._network.sizes
@@ -136,7 +149,8 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
 
 def restore(network: nn.Module, archive: Archive, module: nn.Module | None) -> dict[str, Any]:
     """Give the network its stored weights, and return the estimator's arguments."""
-    arguments: dict[str, Any] = archive.settings["parameters"]
+    # A model that was stored without a precision keeps the codes that it gave then.
+    arguments: dict[str, Any] = {"precision": "float32"} | archive.settings["parameters"]
     try:
         network.load_state_dict(archive.under(NETWORK))
     except RuntimeError as error:

@@ -103,7 +103,11 @@ class Disentangler(MachineEstimator):
     warm_start
         Whether `fit` goes on from the fitted weights, on new images, subjects or values.
     device
-        Where to train: ``"cpu"``, ``"cuda"`` or ``"auto"``. The fitted model is on the CPU.
+        Where to train: ``"cpu"``, ``"cuda"``, ``"mps"`` or ``"auto"``. The fitted model is on the
+        CPU.
+    precision
+        ``"auto"`` trains and encodes in bfloat16 where the hardware has it, and ``"float32"``
+        never does. Weights and scores are float32 either way.
     random_state
         The seed. On the CPU it fixes the result.
 
@@ -162,6 +166,7 @@ class Disentangler(MachineEstimator):
         false_accept_rate: float = 0.01,
         warm_start: bool = False,
         device: str = "cpu",
+        precision: str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.groups = groups
@@ -196,6 +201,7 @@ class Disentangler(MachineEstimator):
         self.false_accept_rate = false_accept_rate
         self.warm_start = warm_start
         self.device = device
+        self.precision = precision
         self.random_state = random_state
 
     def fit(
@@ -215,7 +221,7 @@ class Disentangler(MachineEstimator):
         after every step. ``checkpoint`` is a path or a `Checkpoint`: an interrupted fit that is
         called again goes on from there.
         """
-        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        run = self._begin(callback, checkpoint)
         return self._fit(X, y, pairs, run, partial=False)
 
     def partial_fit(
@@ -225,7 +231,7 @@ class Disentangler(MachineEstimator):
 
         The first call fixes the input format and the first layer's components.
         """
-        run = Run.begin(self.device, self.random_state, callback, None)
+        run = self._begin(callback)
         return self._fit(X, y, pairs, run, partial=True)
 
     def encode(self, X: Inputs) -> Codes:
@@ -328,13 +334,12 @@ class Disentangler(MachineEstimator):
                 g.name: supervision.factors[g.name].classes for g in recipe.groups if g.n_labels
             }
             start = self.network_.relabelled(earlier.classes, labelled)
-        network, history, prepared = fit_network(
+        network, history, codes = fit_network(
             array, input_format, split.train, supervision, recipe, run, start
         )
-        codes = network.codes(network.visible(prepared)) if supervision.factors else {}
         readout = read_out(codes, supervision, split, rate).after(earlier, supervision.subject)
         self._adopt_readout(supervision.subject, readout)
-        self._adopt(network, recipe, history)
+        self._adopt(network, as_json(recipe) | run.settings, history)
         return self
 
     @property
@@ -363,7 +368,7 @@ class Disentangler(MachineEstimator):
         self._network.layer.require_drawing()
         arrays = [self.as_array(X) for X in inputs]
         return [
-            Sitter(images, self._network.encode(array)).repeated()
+            Sitter(images, self._network.encode(array, self._dtype)).repeated()
             for images, array in zip(align_rows(*arrays), arrays, strict=True)
         ]
 

@@ -17,7 +17,7 @@ from unbraid.data import Factor
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.estimators.network import Network
 
-_ROUNDS = 20
+_ROUNDS = 10  # Each about halves what is left.
 _RIDGE = 1e-3  # as a share of the visible units' mean variance
 _MAX_VALUES = 200
 # Each contrast that is erased takes a direction from the visible units, and the faint ones cost
@@ -28,7 +28,12 @@ _MAX_SHARE_OF_DIRECTIONS = 0.25
 
 @torch.no_grad()
 def erase_leaks(
-    network: Network, visible: Tensor, rows: Rows, factors: Mapping[str, Factor], subject: str
+    network: Network,
+    visible: Tensor,
+    rows: Rows,
+    factors: Mapping[str, Factor],
+    subject: str,
+    dtype: torch.dtype = torch.float32,
 ) -> None:
     """``visible`` holds the units of ``rows``. The subject is new in use, so it is not erased."""
     contrasts = {
@@ -43,18 +48,19 @@ def erase_leaks(
             unwanted = torch.cat(others, dim=1)
             if name in contrasts:  # Where factors go together, a group must keep its own.
                 own = contrasts[name]
-                unwanted = unwanted - own @ torch.linalg.pinv(own, rtol=1e-6) @ unwanted
+                unwanted = unwanted - own @ (torch.linalg.pinv(own, rtol=1e-6) @ unwanted)
             count = sum(min(each.shape[1] - 1, _MAX_PER_FACTOR) for each in others)
             count = min(count, math.ceil(_MAX_SHARE_OF_DIRECTIONS * visible.shape[1]))
             reader = _reader(visible.double(), unwanted, count)
-            steps.append((name, weights.additive, weights.bias, unwanted, reader))
+            steps.append((name, weights.additive, weights.bias, unwanted.float(), reader.float()))
     centre = visible.mean(0) - network.machine.visible_offset
     for _ in range(_ROUNDS):  # Newton's method, with each unit's slope taken as its mean slope.
-        hidden = network.infer(visible).hidden
+        codes = network.codes(visible, dtype).split([*network.sizes.values()], dim=1)
+        hidden = dict(zip(network.sizes, codes, strict=True))
         for name, additive, bias, unwanted, reader in steps:
-            units = hidden[name].double()
+            units = hidden[name] + network.machine.groups[name].group.offset
             slope = (units * (1 - units)).mean(0).clamp(min=0.05)
-            change = (0.5 * reader @ (unwanted.T @ units) / slope).float()
+            change = 0.5 * reader @ (unwanted.T @ units) / slope
             additive.sub_(change)
             bias.add_(centre @ change)
 

@@ -8,21 +8,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.data import Augmentation, InputFormat
+from unbraid.data.blocks import piled, take
 from unbraid.data.factors import Rows
 from unbraid.errors import DivergenceError, InputError
 from unbraid.estimators.base import as_json
 from unbraid.estimators.batches import Batches
 from unbraid.estimators.erasure import erase_leaks
-from unbraid.estimators.layers import Features, fit_layer, make_layer, seeded
-from unbraid.estimators.network import Network
+from unbraid.estimators.layers import Features, fit_layer, make_layer
+from unbraid.estimators.network import Array, Codes, Network
 from unbraid.estimators.painting import fit_painter
+from unbraid.estimators.prepared import Prepared
 from unbraid.estimators.recipes import Recipe
 from unbraid.estimators.runs import Run
 from unbraid.estimators.supervision import Supervision
-from unbraid.features import FirstLayer
 from unbraid.machines import DisentanglingMachine, initialise
 from unbraid.objectives import Objective
-from unbraid.training import Carried, train
+from unbraid.training import CPU, Carried, current_team, resolve_precision, train
 
 _SAMPLE_SIZE = 4000
 _MAX_ERASING_ROWS = 8000
@@ -35,7 +36,7 @@ class Fitted(NamedTuple):
 
     network: Network
     history: list[dict[str, float]]
-    prepared: Tensor  # every row
+    codes: Codes  # of every row, if anything is known about them
 
 
 def fit_network(
@@ -49,57 +50,65 @@ def fit_network(
 ) -> Fitted:
     """Train on ``rows`` of the array: a new network on this first layer, or this network."""
     factors, _, subject = supervision
-    device = run.device
-    with (
-        run.training(as_json(recipe), [array, rows], factors.values(), start),
-        seeded(recipe.seed, device),
-    ):
-        layer = (
-            start.layer
-            if isinstance(start, Network)
-            else make_layer(recipe.layer, start, input_format)
-        )
-        prepared = torch.cat([layer.prepare(block) for block in input_format.tensors(array)])
-        setup = torch.Generator().manual_seed(recipe.seed)
-        sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, setup)
-        network = (
-            start
-            if isinstance(start, Network)
-            else _new_network(input_format, layer, sample, recipe, setup)
-        )
-        machine = network.machine
+    with run.training(as_json(recipe), [array, rows], factors.values(), start):
+        if isinstance(start, Network):
+            network, prepared = start, Prepared(array, input_format, start.layer)
+            _check_varied(prepared[_some(rows, _SAMPLE_SIZE, recipe.seed)])
+        else:
+            prepared = Prepared(array, input_format, make_layer(recipe.layer, start, input_format))
+            network = _new_network(prepared, rows, recipe)
 
         painter, network.painter = network.painter, None  # It has no part in this stage.
-        generator = torch.Generator(device).manual_seed(recipe.seed + 1)
-        network.to(device).train()
-        batches = Batches(network, prepared, rows, factors, subject, recipe, generator)
-        objective = Objective(machine, network.infer, recipe.objective, generator)
-        carried = Carried(generator, objective)
+        network.to(run.device).train()
+        batches = Batches(network, prepared, rows, factors, subject, recipe, run)
+        objective = Objective(
+            network.machine, network.infer, recipe.objective, batches.generator, run.team.share
+        )
         history = train(
             network,
             lambda step: objective(batches.at(step)),
             recipe.schedule,
             run.watchers,
-            carried,
+            Carried(batches.generator, objective),
         )
-        _check_health(network, network.cpu().eval().visible(sample), recipe)
+        network.cpu().eval()
+        dtype = resolve_precision(run.precision, CPU)
+        some = _some(rows, _MAX_ERASING_ROWS, recipe.seed)
+        if not factors:  # Then no code is needed.
+            _check_health(network, network.visible(prepared[some[:_SAMPLE_SIZE]]), recipe)
+            return Fitted(network, history, {})
 
+        visible = _visible(network, prepared, dtype)
+        sample = torch.from_numpy(take(visible, some))
+        _check_health(network, sample[:_SAMPLE_SIZE], recipe)
         if recipe.erase and len(factors) > 1:
-            some = np.random.default_rng(recipe.seed).permutation(rows)[:_MAX_ERASING_ROWS]
-            erase_leaks(network, network.visible(prepared[some]), some, factors, subject)
+            erase_leaks(network, sample, some, factors, subject, dtype)
+            run.team.follow(network.machine)
+        codes = _codes(network, visible, dtype)
         if recipe.drawing_steps:
-            visible = network.visible(prepared)
-            fit_painter(network, array, visible, supervision, recipe, run, painter)
-    return Fitted(network, history, prepared)
+            fit_painter(network, array, visible, codes, supervision, recipe, run, painter)
+    return Fitted(network, history, codes)
 
 
-def _new_network(
-    input_format: InputFormat,
-    layer: FirstLayer,
-    sample: Tensor,
-    recipe: Recipe,
-    generator: torch.Generator,
-) -> Network:
+def _visible(network: Network, prepared: Prepared, dtype: torch.dtype) -> Array:
+    def visible(span: slice) -> Array:
+        return network.visible(prepared[span], dtype).numpy()
+
+    parts = current_team().map(visible, prepared.format.spans(prepared.array))
+    return piled(parts, len(prepared), spill=True)
+
+
+def _codes(network: Network, visible: Array, dtype: torch.dtype) -> Codes:
+    def codes(span: slice) -> Array:
+        return network.codes(torch.from_numpy(take(visible, span)), dtype).numpy()
+
+    parts = current_team().map(codes, network.format.spans(visible))
+    return network.by_group(parts, len(visible), spill=True)
+
+
+def _new_network(prepared: Prepared, rows: Rows, recipe: Recipe) -> Network:
+    layer, generator = prepared.layer, torch.Generator().manual_seed(recipe.seed)
+    sample = sample_inputs(prepared, rows, recipe.augmentation, recipe.seed, generator)
     fit_layer(layer, sample, recipe.seed, recipe.schedule.steps)
     machine = DisentanglingMachine(
         layer.n_visible,
@@ -109,23 +118,35 @@ def _new_network(
         visible_offset=0.5 if layer.units == "binary" and recipe.centred else 0.0,
         generator=generator,
     )
-    network = Network(input_format, layer, machine, recipe.sweeps, not recipe.centred)
-    initialise(machine, network.eval().visible(sample))
+    network = Network(prepared.format, layer, machine, recipe.sweeps, not recipe.centred)
+    if layer.units == "binary" or not all(group.additive for group in recipe.groups):
+        initialise(machine, network.eval().visible(sample))
     return network
 
 
 def sample_inputs(
-    prepared: Tensor, rows: Rows, augmentation: Augmentation, seed: int, generator: torch.Generator
+    prepared: Prepared,
+    rows: Rows,
+    augmentation: Augmentation,
+    seed: int,
+    generator: torch.Generator,
 ) -> Tensor:
     """Training rows as the first layer will meet them: augmented."""
-    chosen = np.random.default_rng(seed).permutation(rows)[:_SAMPLE_SIZE]
-    sample = prepared[torch.from_numpy(chosen)]
-    if (sample == sample[0]).all():
-        raise InputError("Every row of X is the same, so there is nothing to learn.")
+    sample = prepared[_some(rows, _SAMPLE_SIZE, seed)]
+    _check_varied(sample)
     sample, _ = augmentation.flip(sample, generator)
     if augmentation.warps and len(sample) < _SAMPLE_SIZE:
         sample = torch.cat([sample, augmentation.warp(sample, generator)])
     return sample
+
+
+def _check_varied(sample: Tensor) -> None:
+    if (sample == sample[0]).all():
+        raise InputError("Every row of X is the same, so there is nothing to learn.")
+
+
+def _some(rows: Rows, count: int, seed: int) -> Rows:
+    return np.random.default_rng(seed).permutation(rows)[:count].copy()
 
 
 @torch.no_grad()

@@ -1,8 +1,6 @@
 """Choosing, making and pretraining the first layer that ``features`` names."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,7 +24,7 @@ from unbraid.features import (
 )
 from unbraid.machines import mean_field
 from unbraid.objectives import Likelihood, sparsity_loss
-from unbraid.training import Schedule, train
+from unbraid.training import ALONE, Schedule, train, working_as
 
 Features: TypeAlias = str | os.PathLike[str] | nn.Module
 
@@ -102,17 +100,6 @@ def fit_layer(layer: FirstLayer, sample: Tensor, seed: int, max_steps: int) -> N
     layer.fit(sample, seed)
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """PyTorch's modules draw their weights and dropout from its global generator: lend it one."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
 def _pretrain(layer: TileRBM, sample: Tensor, generator: torch.Generator, steps: int) -> None:
     machine, likelihood = layer.machine.requires_grad_(True), Likelihood()
     data, infer = layer.training_tiles(sample, _N_TILES, generator), partial(mean_field, machine)
@@ -124,5 +111,6 @@ def _pretrain(layer: TileRBM, sample: Tensor, generator: torch.Generator, steps:
             "sparsity": sparsity_loss(posterior.hidden[tiles.GROUP], tiles.ACTIVITY),
         }
 
-    train(machine, losses, Schedule(steps, learning_rate=0.02, weight_decay=0.01))
+    with working_as(ALONE):  # It is over too soon to be worth sharing.
+        train(machine, losses, Schedule(steps, learning_rate=0.02, weight_decay=0.01))
     machine.requires_grad_(False).zero_grad()

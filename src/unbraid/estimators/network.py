@@ -1,7 +1,7 @@
 """A first layer and a machine, joined: arrays to codes and back."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -11,15 +11,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unbraid.data import InputFormat
+from unbraid.data.blocks import Pile, piled, take
 from unbraid.data.factors import Label
+from unbraid.estimators.prepared import prepare
 from unbraid.features import Commission, Convolutional, FirstLayer, Painter, build_layer
 from unbraid.machines import DisentanglingMachine, Group, State, mean_field
+from unbraid.training import current_team, keep_freed_memory
 
 Array: TypeAlias = NDArray[np.float32]
 Codes: TypeAlias = dict[str, Array]
 
-_BLOCK = 512
-_PAINTING_BLOCK = 64
+# As many rows as keep what they need in a processor's cache.
+_BLOCK, _IMAGE_BLOCK = 512, 64
 
 
 class Sitter(NamedTuple):
@@ -66,27 +69,39 @@ class Network(nn.Module):
             self.machine, visible, self.sweeps, from_zero=self.from_zero, **conditions
         )
 
-    @torch.no_grad()
-    def encode(self, array: NDArray[Any]) -> Codes:
-        """Each group's code, for an array that the format has checked."""
-        blocks = [
-            self.codes(self.visible(self.layer.prepare(block)))
-            for block in self.format.tensors(array)
-        ]
-        return {name: np.concatenate([block[name] for block in blocks]) for name in self.sizes}
+    def encode(
+        self, array: NDArray[Any], dtype: torch.dtype = torch.float32, *, spill: bool = False
+    ) -> Codes:
+        """Each group's code, for an array that the format has checked. ``spill`` is `Pile`'s."""
+        return self.by_group(self._encoded(array, dtype), len(array), spill=spill)
+
+    def transform(self, array: NDArray[Any], dtype: torch.dtype) -> Array:
+        """The codes side by side."""
+        return piled(self._encoded(array, dtype), len(array))
+
+    def by_group(self, parts: Iterable[Array], n_rows: int, *, spill: bool = False) -> Codes:
+        """Runs of codes that are side by side, as one array for each group."""
+        piles = {name: Pile(n_rows, spill=spill) for name in self.sizes}
+        ends = np.cumsum([*self.sizes.values()])[:-1]
+        for part in parts:
+            for pile, code in zip(piles.values(), np.hsplit(part, ends), strict=True):
+                pile.add(code)
+        return {name: pile.finish() for name, pile in piles.items()}
 
     @torch.no_grad()
-    def visible(self, prepared: Tensor) -> Tensor:
-        return torch.cat([self.layer.encode(block) for block in prepared.split(_BLOCK)])
+    def visible(self, prepared: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        size = _IMAGE_BLOCK if prepared.ndim > 2 else _BLOCK
+        return _in_blocks(lambda rows: self.layer.encode_in(rows, dtype), prepared, size, dtype)
 
     @torch.no_grad()
-    def codes(self, visible: Tensor) -> Codes:
-        """Each group's posterior, less its offset."""
-        blocks = [self.infer(block).hidden for block in visible.split(_BLOCK)]
-        return {
-            name: self.machine.centred(name, torch.cat([block[name] for block in blocks])).numpy()
-            for name in self.sizes
-        }
+    def codes(self, visible: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Each group's posterior, less its offset, side by side."""
+
+        def codes(rows: Tensor) -> Tensor:
+            hidden = self.infer(rows.to(dtype)).hidden
+            return torch.cat([self.machine.centred(g, hidden[g].float()) for g in self.sizes], 1)
+
+        return _in_blocks(codes, visible, _BLOCK, dtype)
 
     def decode(self, codes: Mapping[str, Array]) -> Array:
         """The expected input given every group's code."""
@@ -102,8 +117,8 @@ class Network(nn.Module):
         if self.painter is None:
             return self.decode(after)
         blocks = []
-        for start in range(0, len(array), _PAINTING_BLOCK):
-            at = slice(start, start + _PAINTING_BLOCK)
+        for start in range(0, len(array), _IMAGE_BLOCK):
+            at = slice(start, start + _IMAGE_BLOCK)
             source = torch.cat([*self.format.tensors(array[at])])
             visible = self.visible(self.layer.prepare(source))
             job = self.commission(source, visible, _rows(before, at), _rows(after, at))
@@ -171,6 +186,27 @@ class Network(nn.Module):
         if "painter" in config:
             network.painter, network.painted = Painter(**config["painter"]), config["painted"]
         return network
+
+    def _encoded(self, array: NDArray[Any], dtype: torch.dtype) -> Iterator[Array]:
+        def encode(span: slice) -> Array:
+            prepared = torch.cat([*prepare(take(array, span), self.format, self.layer)])
+            return self.codes(self.visible(prepared, dtype), dtype).numpy()
+
+        keep_freed_memory()
+        return current_team().map(encode, self.format.spans(array))
+
+
+def _in_blocks(
+    compute: Callable[[Tensor], Tensor], rows: Tensor, size: int, dtype: torch.dtype
+) -> Tensor:
+    """In bfloat16 the last block is filled up, so that a row's code never depends on the others.
+
+    A product of another height sums in another order, and rounding to so few digits would show it.
+    """
+    blocks = [*rows.split(size)]
+    if dtype == torch.bfloat16 and (missing := -len(rows) % size):
+        blocks[-1] = torch.cat([blocks[-1], rows[-1:].expand(missing, *rows.shape[1:])])
+    return torch.cat([compute(block) for block in blocks])[: len(rows)]
 
 
 def _rows(codes: Mapping[str, Array], at: slice) -> dict[str, Tensor]:

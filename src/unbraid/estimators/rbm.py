@@ -7,7 +7,7 @@ import numpy as np
 
 from unbraid.data import Inputs
 from unbraid.errors import check_count
-from unbraid.estimators.base import MachineEstimator
+from unbraid.estimators.base import MachineEstimator, as_json
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.fitting import fit_network
 from unbraid.estimators.recipes import make_recipe
@@ -43,6 +43,7 @@ class RBM(MachineEstimator):
         weight_decay: float | None = None,
         warm_start: bool = False,
         device: str = "cpu",
+        precision: str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_hidden = n_hidden
@@ -58,6 +59,7 @@ class RBM(MachineEstimator):
         self.weight_decay = weight_decay
         self.warm_start = warm_start
         self.device = device
+        self.precision = precision
         self.random_state = random_state
 
     def fit(
@@ -69,13 +71,11 @@ class RBM(MachineEstimator):
         checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn the distribution of ``X``. ``y`` is ignored."""
-        return self._fit(
-            X, Run.begin(self.device, self.random_state, callback, checkpoint), partial=False
-        )
+        return self._fit(X, self._begin(callback, checkpoint), partial=False)
 
     def partial_fit(self, X: Inputs, y: Any = None, *, callback: Callback = None) -> Self:
         """Go on learning from one more part of the data, for ``max_steps`` or about ten passes."""
-        return self._fit(X, Run.begin(self.device, self.random_state, callback, None), partial=True)
+        return self._fit(X, self._begin(callback), partial=True)
 
     def _fit(self, X: Inputs, run: Run, *, partial: bool) -> Self:
         input_format, array, past = self._inputs(X, None, partial=partial)
@@ -89,5 +89,5 @@ class RBM(MachineEstimator):
         network, history, _ = fit_network(
             array, input_format, rows, supervision, recipe, run, start
         )
-        self._adopt(network, recipe, history)
+        self._adopt(network, as_json(recipe) | run.settings, history)
         return self

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import make_interp_spline
 
 from unbraid.data import Factor, Split
+from unbraid.data.blocks import rows_per_block, spans, take
 from unbraid.data.factors import UNKNOWN, Label, natural_order
 from unbraid.estimators.continuing import absent, carried_over
 from unbraid.estimators.network import Array, Codes
@@ -101,11 +103,12 @@ def read_numbers(codes: Array, steps: list[Label], prototypes: Array) -> NDArray
 
 
 def _class_means(codes: Array, factor: Factor) -> Array:
-    labels = factor.labels
-    known = labels != UNKNOWN
-    sums = np.zeros((len(factor.classes), codes.shape[1]))
-    np.add.at(sums, labels[known], codes[known])
-    return (sums / np.bincount(labels[known])[:, None]).astype(np.float32)
+    sums = torch.zeros(len(factor.classes), codes.shape[1])
+    for span in spans(len(codes), rows_per_block(codes)):
+        known = factor.labels[span] != UNKNOWN
+        labels, rows = factor.labels[span][known], take(codes, span)[known]
+        sums.index_add_(0, torch.from_numpy(labels), torch.from_numpy(rows))
+    return sums.div_(torch.from_numpy(factor.set_sizes[: len(sums), None])).numpy()
 
 
 def classes_present(factor: Factor) -> list[Label]:

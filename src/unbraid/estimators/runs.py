@@ -1,4 +1,4 @@
-"""What a fit needs besides data and settings: a device, a seed, a callback and checkpoints."""
+"""What a fit needs besides data and settings: hardware, a seed, a callback and checkpoints."""
 
 import hashlib
 import os
@@ -14,10 +14,18 @@ from sklearn.utils import check_random_state
 from torch import nn
 
 from unbraid.data import Factor
-from unbraid.errors import DivergenceError, InputError, check_number
-from unbraid.training import Checkpoints, Progress, Watchers, resolve_device
-
-_HASHED_ROWS = 256
+from unbraid.data.blocks import blocks
+from unbraid.errors import DivergenceError, InputError, check_number, listing
+from unbraid.training import (
+    Checkpoints,
+    Progress,
+    Team,
+    Watchers,
+    current_team,
+    resolve_device,
+    resolve_precision,
+    seeded,
+)
 
 
 class Checkpoint(NamedTuple):
@@ -39,6 +47,9 @@ class Run(NamedTuple):
     """One call of ``fit``."""
 
     device: torch.device
+    precision: str
+    dtype: torch.dtype  # what that comes to on the device
+    team: Team
     seed: int
     watchers: Watchers
 
@@ -46,6 +57,7 @@ class Run(NamedTuple):
     def begin(
         cls,
         device: str,
+        precision: str,
         random_state: int | np.random.RandomState | None,
         callback: Callback,
         checkpoint: CheckpointArgument,
@@ -54,7 +66,8 @@ class Run(NamedTuple):
             seed = int(check_random_state(random_state).randint(2**31 - 1))
         except ValueError as error:
             raise InputError(f"Cannot use random_state={random_state!r}: {error}") from error
-        files = None
+        team, files = current_team(), None
+        seed = team.collect(seed)[0]
         if checkpoint is not None:
             path, resume, seconds = (
                 checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
@@ -62,7 +75,18 @@ class Run(NamedTuple):
             files = Checkpoints(Path(path), check_number("seconds", seconds), resume=resume)
             if not isinstance(random_state, int | np.integer):  # It would not be drawn again.
                 seed = files.signature.get("first seed", seed)
-        return cls(resolve_device(device), seed, Watchers(callback, files))
+        found = resolve_device(device)
+        watchers = Watchers(callback, files)
+        return cls(found, precision, resolve_precision(precision, found), team, seed, watchers)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What decides the result, besides the data and the recipe."""
+        return {"precision": str(self.dtype).removeprefix("torch."), "processes": self.team.size}
+
+    def generator(self, seed: int) -> torch.Generator:
+        """For the noise of training, of which each process has its own."""
+        return torch.Generator(self.device).manual_seed(seed + 1 + self.team.rank)
 
     @contextmanager
     def training(
@@ -72,35 +96,47 @@ class Run(NamedTuple):
         factors: Iterable[Factor],
         start: object,
     ) -> Iterator[None]:
-        """Ties any checkpoint to this run. ``start`` is what the weights begin from."""
-        if (files := self.watchers.checkpoints) is None:
-            yield
-            return
-        known = [a for f in factors for a in (f.sets, f.non_matches, f.numbers) if a is not None]
-        weights = start.state_dict().values() if isinstance(start, nn.Module) else []
-        files.belong_to(
-            {
+        """Seeds the run, and ties any checkpoint to it. ``start`` is what weights begin from."""
+        files = self.watchers.checkpoints
+        if files or self.team.size > 1:
+            known = [
+                a for f in factors for a in (f.sets, f.non_matches, f.numbers) if a is not None
+            ]
+            signature = {
                 "images": _digest(arrays),
                 "labels or pairs": _digest(known),
-                "starting weights": _digest(each.reshape(-1).numpy(force=True) for each in weights),
                 "features": "" if isinstance(start, nn.Module) else str(start),
                 "device": self.device.type,
-                "first seed": self.seed,
                 **recipe,
             }
-        )
+            self._check_agreement(signature)
+        if files:
+            weights = start.state_dict().values() if isinstance(start, nn.Module) else []
+            begun = _digest(each.reshape(-1).numpy(force=True) for each in weights)
+            first = {"starting weights": self.team.collect(begun)[0], "first seed": self.seed}
+            files.belong_to(signature | first | self.settings)
         try:
-            yield
+            with seeded(recipe["seed"] + self.team.rank, self.device):
+                yield
         except DivergenceError:
-            files.discard()
+            if files:
+                files.discard()
             raise
+
+    def _check_agreement(self, signature: Mapping[str, Any]) -> None:
+        first, *others = self.team.collect(signature)
+        for rank, other in enumerate(others, start=1):
+            if differing := [key for key in first if first[key] != other.get(key)]:
+                raise InputError(
+                    f"Processes 0 and {rank} differ in {listing(differing)}. Give each the same "
+                    "settings and all of the data, which they divide themselves."
+                )
 
 
 def _digest(arrays: Iterable[NDArray[Any]]) -> str:
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays:
         digest.update(repr(array.shape).encode())
-        rows = _HASHED_ROWS if array.ndim > 1 else max(1, len(array))
-        for start in range(0, len(array), rows):
-            digest.update(array[start : start + rows].tobytes())
+        for block in blocks(array) if array.size else ():
+            digest.update(block.tobytes())
     return digest.hexdigest()

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from unbraid.features.filters import blur
-from unbraid.features.layer import FirstLayer
+from unbraid.features.layer import FirstLayer, computing_in
 from unbraid.features.pixels import PrincipalPixels
+from unbraid.machines.units import lots
 
 _WIDTHS = (24, 48, 96, 128, 128)
 _LAST_SIDE = 6  # Stages are added until the maps are no larger than this.
@@ -45,7 +46,7 @@ class Convolutional(FirstLayer):
             channels, height, width = filters, -(-height // (2 * stride)), -(-width // (2 * stride))
         self.stages = nn.Sequential(*stages)
         self.head = nn.Sequential(
-            nn.Dropout(_DROPOUT),
+            _Dropout(),
             nn.Linear(channels * height * width, N_LEARNED, bias=False),
             nn.BatchNorm1d(N_LEARNED, affine=False),
         )
@@ -64,11 +65,15 @@ class Convolutional(FirstLayer):
         self.pixels.fit(prepared, seed)
 
     def encode(self, prepared: Tensor) -> Tensor:
+        return self.encode_in(prepared, torch.float32)
+
+    def encode_in(self, prepared: Tensor, dtype: torch.dtype) -> Tensor:
         # Brightness may be the subject's own or the light's, so the stages see it both ways.
         both = torch.cat([4 * (prepared - 0.5), _local_contrast(prepared)], dim=1)
-        maps = self.stages(both.contiguous(memory_format=torch.channels_last))
-        learned = self.head(maps.movedim(1, -1).flatten(1))
-        return torch.cat([learned, self.pixels.encode(prepared)], dim=1)
+        with computing_in(dtype, both):
+            maps = self.stages(both.to(dtype, memory_format=torch.channels_last))
+            learned = self.head(maps.movedim(1, -1).flatten(1))
+        return torch.cat([learned.float(), self.pixels.encode(prepared)], dim=1)
 
     def target(self, prepared: Tensor, augmented: Tensor) -> Tensor:
         return torch.cat([augmented[:, :N_LEARNED].detach(), self.pixels.encode(prepared)], dim=1)
@@ -79,6 +84,15 @@ class Convolutional(FirstLayer):
     def components(self, visible: Tensor) -> Tensor:
         """The units that hold the pixels."""
         return visible[:, N_LEARNED:]
+
+
+class _Dropout(nn.Module):
+    """PyTorch's own spends a tenth of a step on drawing its mask."""
+
+    def forward(self, units: Tensor) -> Tensor:
+        if not self.training:
+            return units
+        return units * lots(units, None).ge_(_DROPOUT).div_(1 - _DROPOUT).to(units.dtype)
 
 
 def _local_contrast(images: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """What every first layer provides."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from unbraid.errors import InputError
@@ -17,6 +19,7 @@ class FirstLayer(nn.Module, ABC):
 
     kind: ClassVar[str]  # its name in a stored model
     draws: ClassVar[bool] = True  # whether it has a `decode`
+    is_slow: ClassVar[bool] = False  # whether `prepare` is too slow to repeat
     units = "gaussian"  # the kind of visible unit that its output is
 
     @property
@@ -39,6 +42,10 @@ class FirstLayer(nn.Module, ABC):
     def encode(self, prepared: Tensor) -> Tensor:
         """Visible units, (N, n_visible)."""
 
+    def encode_in(self, prepared: Tensor, dtype: torch.dtype) -> Tensor:
+        """`encode`, free to compute in this type what loses nothing by it. It gives float32."""
+        return self.encode(prepared)
+
     def target(self, prepared: Tensor, augmented: Tensor) -> Tensor:
         """What the machine should draw for these inputs, given their units after augmentation.
 
@@ -57,3 +64,8 @@ class FirstLayer(nn.Module, ABC):
                 f"The {self.kind!r} first layer cannot draw pictures. Fit a model with "
                 "features='conv' for that, or with 'pixels' or 'rbm'."
             )
+
+
+def computing_in(dtype: torch.dtype, inputs: Tensor) -> AbstractContextManager[Any]:
+    """Within the block, PyTorch's own layers compute in this type on the device of ``inputs``."""
+    return torch.autocast(inputs.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.features.filters import blur, reduced_shape, resize, stretch
+from unbraid.features.layer import computing_in
 from unbraid.features.moves import N_TURNS, places, rigid_moves, sample, turns
 
 _WIDTH, _FACTORS, _MAP_SIDE, _CHANNELS = 192, 128, 8, 16
@@ -70,7 +71,7 @@ class Painter(nn.Module):
     def config(self) -> dict[str, Any]:
         return self.settings
 
-    def forward(self, job: Commission) -> Painting:
+    def forward(self, job: Commission, dtype: torch.dtype = torch.float32) -> Painting:
         source, sketch = (resize(images, self.canvas) for images in (job.source, job.sketch))
         n, size = len(source), source.shape[2:]
         change = self.change(torch.cat([job.before, job.after], 1) / self.code_scale.repeat(2))
@@ -95,7 +96,8 @@ class Painter(nn.Module):
 
         unlit = detail / ((tone + 0.5).clamp(min=0) + 0.05)
         seen = [draft, (detail + tone).flatten(1, 2), unlit.flatten(1, 2), template, sketch - 0.5]
-        touches = self.retouch(torch.cat([3 * torch.cat(seen, 1), hint], 1), change)
+        with computing_in(dtype, source):
+            touches = self.retouch(torch.cat([3 * torch.cat(seen, 1), hint], 1), change).float()
         offset, more_detail, contrast = touches.split([source.shape[1], 2, 1], dim=1)
         picture = 0.5 + (1 + contrast) * draft + 0.2 * offset
         picture = picture + (more_detail[:, None] * detail).sum(2)

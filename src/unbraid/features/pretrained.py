@@ -26,6 +26,7 @@ class Pretrained(Described):
     """
 
     kind = "pretrained"
+    is_slow = True
 
     def __init__(
         self,

@@ -2,15 +2,17 @@
 
 from unbraid.machines.disentangling import DisentanglingMachine, Group, State
 from unbraid.machines.free_energy import free_energy, variational_free_energy
+from unbraid.machines.gradients import weighted_energy, weighted_free_energy
 from unbraid.machines.inference import gibbs_sweep, mean_field, sample_hidden, sample_visible
 from unbraid.machines.initialise import initialise
-from unbraid.machines.matching import MatchingMachine
+from unbraid.machines.matching import Images, MatchingMachine
 from unbraid.machines.scores import Half, PairScore
 
 __all__ = [
     "DisentanglingMachine",
     "Group",
     "Half",
+    "Images",
     "MatchingMachine",
     "PairScore",
     "State",
@@ -21,4 +23,6 @@ __all__ = [
     "sample_hidden",
     "sample_visible",
     "variational_free_energy",
+    "weighted_energy",
+    "weighted_free_energy",
 ]

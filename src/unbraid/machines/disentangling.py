@@ -21,6 +21,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from unbraid.errors import InputError, check_choice
+from unbraid.machines.products import product
 from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
 
 # Three-way terms that start as large as the additive ones overfit.
@@ -137,7 +138,7 @@ class DisentanglingMachine(nn.Module):
 
     def energy(self, state: State) -> Tensor:
         """Eq. 1 and Eq. 10, (N,). On hidden probabilities it is the expected energy."""
-        visible = state.visible - self.visible_offset
+        visible = _less(state.visible, self.visible_offset)
         harmony = (visible * self.visible_input(state.hidden)).sum(1)
         for name, weights in self.groups.items():
             harmony = harmony + self.centred(name, state.hidden[name]) @ weights.bias
@@ -147,12 +148,14 @@ class DisentanglingMachine(nn.Module):
 
     def visible_input(self, hidden: Mapping[str, Tensor]) -> Tensor:
         """The total input to the visible units, (N, D): the argument of σ in Eq. 3."""
-        responses = [self.response(name, hidden[name]) for name in self.groups]
-        total = self.visible_bias + _gate(responses) @ self.visible_factors.T
+        total: Tensor = self.visible_bias
+        if self.n_factors:
+            responses = [self.response(name, hidden[name]) for name in self.groups]
+            total = product(gate(responses), self.visible_factors.T, total)
         for name, weights in self.groups.items():
             if weights.additive is not None:
-                total = total + self.centred(name, hidden[name]) @ weights.additive.T
-        return total
+                total = product(self.centred(name, hidden[name]), weights.additive.T, total)
+        return total.expand(len(next(iter(hidden.values()))), -1)
 
     def visible_mean(self, hidden: Mapping[str, Tensor]) -> Tensor:
         """``E[v | hidden]``, (N, D)."""
@@ -165,50 +168,53 @@ class DisentanglingMachine(nn.Module):
         weights = self.groups[name]
         total = drive.additive[name]
         if self.n_factors:
-            slope = _gate_slope(a for other, a in responses.items() if other != name)  # (N, F)
-            total = total + (drive.factors * slope) @ weights.factors.T
-        return total if labels is None else total + labels @ weights.labels.T
+            slope = gate_slope(a for other, a in responses.items() if other != name)  # (N, F)
+            total = product(drive.factors * slope, weights.factors.T, total)
+        return total if labels is None else product(labels, weights.labels.T, total)
 
     def label_input(self, name: str, hidden: Tensor) -> Tensor:
         """The total input to one group's label units, (N, L): the exponent in Eq. 13."""
         weights = self.groups[name]
-        return self.centred(name, hidden) @ weights.labels + weights.label_bias
+        return product(self.centred(name, hidden), weights.labels, weights.label_bias)
 
     def drive(self, visible: Tensor) -> Drive:
         """The terms that depend on the visible units alone."""
-        visible = visible - self.visible_offset
+        visible = _less(visible, self.visible_offset)
         additive = {
-            name: weights.bias.expand(len(visible), -1)
+            name: weights.bias.to(visible.dtype).expand(len(visible), -1)
             if weights.additive is None
-            else visible @ weights.additive + weights.bias
+            else product(visible, weights.additive, weights.bias)
             for name, weights in self.groups.items()
         }
-        return Drive(visible @ self.visible_factors, additive)
+        return Drive(product(visible, self.visible_factors), additive)
 
     def response(self, name: str, hidden: Tensor) -> Tensor:
         """One group's factor responses ``a``, (N, F)."""
-        return self.centred(name, hidden) @ self.groups[name].factors
+        return product(self.centred(name, hidden), self.groups[name].factors)
 
     def centred(self, name: str, hidden: Tensor) -> Tensor:
         """A group's units measured from their offset: its code."""
-        return hidden - self.groups[name].group.offset
+        return _less(hidden, self.groups[name].group.offset)
 
 
-def _gate(responses: Sequence[Tensor]) -> Tensor:
+def gate(responses: Sequence[Tensor]) -> Tensor:
     """``Π (1 + a) − 1 − Σ a``, built up a group at a time so that nothing cancels."""
-    gate, products = torch.zeros_like(responses[0]), responses[0]
-    for a in responses[1:]:
-        gate = gate + products * a
-        products = products + a + products * a
-    return gate
+    total = responses[0] * responses[1]
+    for count, a in enumerate(responses[2:], start=2):
+        total = torch.addcmul(total, gate_slope(responses[:count]), a)
+    return total
 
 
-def _gate_slope(others: Iterable[Tensor]) -> Tensor:
+def gate_slope(others: Iterable[Tensor]) -> Tensor:
     """The gate's derivative by one group's response: ``Π (1 + a) − 1`` over the other groups."""
     slope, *remaining = others
     for a in remaining:
-        slope = slope + a + slope * a
+        slope = torch.addcmul(slope + a, slope, a)
     return slope
+
+
+def _less(units: Tensor, offset: float) -> Tensor:
+    return units - offset if offset else units
 
 
 def _random(

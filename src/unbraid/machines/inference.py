@@ -110,7 +110,7 @@ def _sweep(
     responses: dict[str, Tensor] = {}
     for _ in range(sweeps):
         for name in machine.groups:
-            for other in machine.groups:
+            for other in machine.groups if machine.n_factors else ():
                 if other != name and other not in responses:
                     responses[other] = machine.response(other, hidden[other])
             total = machine.hidden_input(name, drive, responses, labels.get(name))
@@ -136,7 +136,7 @@ def _update_labels(
     inferred = settle(units, units.mean(machine.label_input(name, hidden)))
     if evidence is None or name not in evidence:
         return inferred
-    return torch.where(evidence[name].isnan(), inferred, evidence[name])
+    return torch.where(evidence[name].isnan(), inferred, evidence[name].to(inferred.dtype))
 
 
 def _keep_mean(units: Units, mean: Tensor) -> Tensor:

@@ -3,16 +3,27 @@
 Axes: N rows, I and J visible units of the two images, K hidden units, F factors.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn import functional
 
-from unbraid.machines.units import BINARY, VISIBLE_UNITS
+from unbraid.machines.products import product
+from unbraid.machines.units import BINARY, VISIBLE_UNITS, softplus_sum, widened
 
 _GAUSSIAN = VISIBLE_UNITS["gaussian"]
 # Both make a machine start near "y is like x", from which it generalises better.
 _HIDDEN_FILTER_SPREAD = 0.01
 _SHARED_START = 0.7
+
+
+class Images(NamedTuple):
+    """Pairs with their filter responses, which every conditional needs."""
+
+    x: Tensor  # (N, I)
+    y: Tensor  # (N, J)
+    x_responses: Tensor  # (N, F): x V
+    y_responses: Tensor  # (N, F): y W
 
 
 class MatchingMachine(nn.Module):
@@ -71,13 +82,13 @@ class MatchingMachine(nn.Module):
     @torch.no_grad()
     def renormalise(self) -> None:
         """Bring the image filters to length one, and any longer hidden filter down to it."""
-        self.V.div_(self.V.norm(dim=0))
-        self.W.div_(self.W.norm(dim=0))
-        self.U.div_(self.U.norm(dim=0).clamp(min=1))
+        for filters, least in ((self.V, 0), (self.W, 0), (self.U, 1)):
+            # Several times faster than norm(dim=0).
+            filters.mul_(filters.square().sum(0).clamp(min=least).rsqrt())
 
     def energy(self, x: Tensor, y: Tensor, h: Tensor) -> Tensor:
         """Eq. 2, (N,)."""
-        match = ((x @ self.x_filters) * (y @ self.y_filters) * self._gates(h)).sum(1)  # Eq. 1
+        match = (self._products(x, y) * self.gates(h)).sum(1)  # Eq. 1
         bias = (h.view(len(h), -1, len(self.u)) @ self.u).sum(1)
         return self.x_containment(x) + self.y_containment(y) - match - bias
 
@@ -87,47 +98,73 @@ class MatchingMachine(nn.Module):
     def y_containment(self, y: Tensor) -> Tensor:
         return (y - self.y_bias).square().sum(1) / 2
 
+    def respond(self, x: Tensor, y: Tensor) -> Images:
+        return Images(x, y, product(x, self.x_filters), product(y, self.y_filters))
+
+    def hidden_input(self, products: Tensor) -> Tensor:
+        """The argument of σ in Eq. 5, (..., K), from (..., F) products of filter responses."""
+        # Each order of the images gets a row of its own, since they share U and u.
+        total = product(products.reshape(-1, self.U.shape[1]), self.U.T, self.u)
+        return total.view(*products.shape[:-1], -1)
+
     def hidden_mean(self, x: Tensor, y: Tensor) -> Tensor:
         """Eq. 5, with the sigmoid that it lacks: P(h = 1 | x, y), (N, K)."""
-        products = self._by_order((x @ self.x_filters) * (y @ self.y_filters))
-        return BINARY.mean(functional.linear(products, self.U, self.u)).flatten(1)
+        return BINARY.mean(self.hidden_input(self._products(x, y)))
+
+    def gates(self, h: Tensor) -> Tensor:
+        """(N, F): the hidden units' filter responses."""
+        return product((h - self.offset).view(-1, len(self.u)), self.U).view(len(h), -1)
 
     def x_mean(self, y: Tensor, h: Tensor) -> Tensor:
         """Eq. 6: E[x | y, h], (N, I)."""
-        return self.v + ((y @ self.y_filters) * self._gates(h)) @ self.x_filters.T
+        return self._x_mean(product(y, self.y_filters) * self.gates(h))
 
     def y_mean(self, x: Tensor, h: Tensor) -> Tensor:
         """Eq. 7: E[y | x, h], (N, J)."""
-        return self.y_bias + ((x @ self.x_filters) * self._gates(h)) @ self.y_filters.T
+        return self._y_mean(product(x, self.x_filters) * self.gates(h))
 
     def affinity(self, products: Tensor) -> Tensor:
         """G, the terms of Eq. 10 that summing out ``h`` gives, from (..., F) filter products."""
-        total_input = functional.linear(self._by_order(products), self.U, self.u).flatten(-2)
-        total = functional.softplus(total_input).sum(-1)
+        return self.summed_out(self.hidden_input(products))
+
+    def summed_out(self, total_input: Tensor) -> Tensor:
+        """G, from the hidden units' (..., K) total input."""
+        total_input = widened(total_input)
         n_orders = total_input.shape[-1] // len(self.u)
-        return total - self.offset * (total_input.sum(-1) - n_orders * self.u.sum())
+        three_way = total_input.sum(-1) - n_orders * self.u.sum()
+        return softplus_sum(total_input) - self.offset * three_way
 
     def free_energy(self, x: Tensor, y: Tensor) -> Tensor:
         """``−log P(x, y) − log Z``: Eq. 10 without its sign, (N,)."""
-        products = (x @ self.x_filters) * (y @ self.y_filters)
-        return self.x_containment(x) + self.y_containment(y) - self.affinity(products)
+        return self.x_containment(x) + self.y_containment(y) - self.affinity(self._products(x, y))
 
     @torch.no_grad()
     def gibbs_sweep(
         self, x: Tensor, y: Tensor, generator: Generator | None = None
     ) -> tuple[Tensor, Tensor]:
         """Algorithm 1's step: draw ``h``, then the two images in random order."""
-        h = BINARY.sample(self.hidden_mean(x, y), generator)
-        if x.new_empty(()).uniform_(generator=generator) < 0.5:
-            x = _GAUSSIAN.sample(self.x_mean(y, h), generator)
-            return x, _GAUSSIAN.sample(self.y_mean(x, h), generator)
-        y = _GAUSSIAN.sample(self.y_mean(x, h), generator)
-        return _GAUSSIAN.sample(self.x_mean(y, h), generator), y
+        return self.redraw(self.respond(x, y), generator)[:2]
 
-    def _gates(self, h: Tensor) -> Tensor:
-        """(N, F): the hidden units' filter responses."""
-        return ((h - self.offset).view(len(h), -1, len(self.u)) @ self.U).flatten(1)
+    @torch.no_grad()
+    def redraw(self, images: Images, generator: Generator | None = None) -> Images:
+        """`gibbs_sweep`, from responses and to responses, so that none is computed twice."""
+        x, y, x_responses, y_responses = images
+        h = BINARY.sample(BINARY.mean(self.hidden_input(x_responses * y_responses)), generator)
+        gates = self.gates(h)
+        for side in "xy" if torch.rand((), generator=generator, device=x.device) < 0.5 else "yx":
+            if side == "x":
+                x = _GAUSSIAN.sample(self._x_mean(y_responses * gates), generator)
+                x_responses = product(x, self.x_filters)
+            else:
+                y = _GAUSSIAN.sample(self._y_mean(x_responses * gates), generator)
+                y_responses = product(y, self.y_filters)
+        return Images(x, y, x_responses, y_responses)
 
-    def _by_order(self, products: Tensor) -> Tensor:
-        """Each order of the images on an axis of its own, since they share ``U`` and ``u``."""
-        return products.reshape(*products.shape[:-1], -1, self.U.shape[1])
+    def _products(self, x: Tensor, y: Tensor) -> Tensor:
+        return product(x, self.x_filters) * product(y, self.y_filters)
+
+    def _x_mean(self, gated: Tensor) -> Tensor:
+        return product(gated, self.x_filters.T, self.v)
+
+    def _y_mean(self, gated: Tensor) -> Tensor:
+        return product(gated, self.y_filters.T, self.y_bias)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.machines.matching import MatchingMachine
+from unbraid.machines.products import product
 
 # The products of this many pairs fit in a processor's cache.
 _BLOCK_PAIRS = 1024
@@ -49,12 +50,12 @@ class PairScore:
     def first(self, x: Tensor) -> Half:
         if self.normalised:
             return self._in_both_orders(x, self.machine.V, self.machine.W)
-        return Half(x @ self.machine.x_filters, self.machine.x_containment(x))
+        return Half(product(x, self.machine.x_filters), self.machine.x_containment(x))
 
     def second(self, y: Tensor) -> Half:
         if self.normalised:
             return self._in_both_orders(y, self.machine.W, self.machine.V)
-        return Half(y @ self.machine.y_filters, self.machine.y_containment(y))
+        return Half(product(y, self.machine.y_filters), self.machine.y_containment(y))
 
     def __call__(self, first: Half, second: Half) -> Tensor:
         """The scores of pairs. Leading axes broadcast."""
@@ -86,6 +87,6 @@ class PairScore:
         return scores
 
     def _in_both_orders(self, images: Tensor, filters: Tensor, others: Tensor) -> Half:
-        responses, swapped = images @ filters, images @ others
+        responses, swapped = product(images, filters), product(images, others)
         own = self.machine.affinity(responses * swapped)
         return Half(torch.cat([responses, swapped], dim=1), own)

@@ -6,6 +6,9 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+_LEVELS = 1 << 16
+_MAX_MULTIPLIED = 120  # numbers of at least ½, whose product float32 must still hold
+
 
 class Units(Protocol):
     """A layer of units with ``P(x) ∝ exp(x · input − self_energy(x))``. Tensors are (N, units)."""
@@ -37,8 +40,7 @@ class Binary:
         return torch.sigmoid(total_input)
 
     def sample(self, mean: Tensor, generator: Generator | None) -> Tensor:
-        # Several times faster than torch.bernoulli.
-        return (torch.empty_like(mean).uniform_(generator=generator) < mean).to(mean.dtype)
+        return lots(mean, generator).lt_(mean).to(mean.dtype)
 
     def self_energy(self, state: Tensor) -> float:
         return 0.0
@@ -58,7 +60,7 @@ class Softmax:
 
     def sample(self, mean: Tensor, generator: Generator | None) -> Tensor:
         # Unlike torch.multinomial this lets NaN through, for the training loop to report.
-        race = mean / torch.empty_like(mean).exponential_(generator=generator)
+        race = mean / torch.empty_like(widened(mean)).exponential_(generator=generator)
         return functional.one_hot(race.argmax(1), mean.shape[1]).to(mean.dtype)
 
     def self_energy(self, state: Tensor) -> float:
@@ -78,13 +80,44 @@ class Gaussian:
         return total_input
 
     def sample(self, mean: Tensor, generator: Generator | None) -> Tensor:
-        return mean + torch.empty_like(mean).normal_(generator=generator)
+        noise = torch.empty_like(widened(mean)).normal_(generator=generator)
+        return noise.to(mean.dtype).add_(mean)
 
     def self_energy(self, state: Tensor) -> Tensor:
         return state.square().sum(1) / 2
 
     def surprise(self, total_input: Tensor, state: Tensor) -> Tensor:
         return (state - total_input).square() / 2
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In float32 at least. Sums and differences need more digits than bfloat16 has."""
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def lots(like: Tensor, generator: Generator | None) -> Tensor:
+    """Uniform numbers between 0 and 1 in the shape of ``like``, good to one part in 65,536.
+
+    A processor draws random numbers one at a time, so each 64-bit draw is cut into four.
+    """
+    if not like.is_cpu:
+        return torch.rand(like.shape, generator=generator, device=like.device)
+    words = torch.empty(-(-like.numel() // 4), dtype=torch.int64)
+    levels = words.random_(-(2**63), None, generator=generator).view(torch.int16)[: like.numel()]
+    return levels.view(like.shape).float().add_((_LEVELS + 1) / 2).mul_(1 / _LEVELS)
+
+
+def softplus_sum(total_input: Tensor) -> Tensor:
+    """``Σ log(1 + exp t)`` along the last axis: what summing out binary units leaves."""
+    t = widened(total_input)
+    if t.requires_grad:
+        return functional.softplus(t).sum(-1)
+    # As Σ max(t, 0) − log Π σ(|t|), which takes a logarithm for many units at once.
+    size = t.abs()
+    total = (t.sum(-1) + size.sum(-1)) / 2
+    for part in size.sigmoid_().chunk(-(-t.shape[-1] // _MAX_MULTIPLIED), dim=-1):
+        total -= part.prod(-1).log()
+    return total
 
 
 BINARY = Binary()

@@ -29,4 +29,6 @@ def roc(scores: NDArray[Any], match: NDArray[np.bool_]) -> Roc:
 
 def auroc(scores: NDArray[Any], match: NDArray[np.bool_]) -> float:
     """The chance that a match outscores a non-match."""
-    return roc(scores, match).auroc
+    matches, others = np.sort(scores[match]), np.sort(scores[~match])
+    below, up_to = (others.searchsorted(matches, side).mean() for side in ("left", "right"))
+    return float((below + up_to) / 2 / len(others))

@@ -1,6 +1,6 @@
 """Training objectives: functions from tensors to a loss, and their weighted sum."""
 
-from unbraid.objectives.batch import Batch, Relation
+from unbraid.objectives.batch import Batch, Relation, Share
 from unbraid.objectives.combined import GROUP_TERMS, TERMS, Objective, ObjectiveSettings
 from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
 from unbraid.objectives.labels import label_loss
@@ -29,6 +29,7 @@ __all__ = [
     "PairObjective",
     "PairSettings",
     "Relation",
+    "Share",
     "contrastive_loss",
     "label_loss",
     "manifold_loss",

@@ -1,6 +1,7 @@
 """What an objective is given at each step."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
 
 import torch
 from torch import Generator, Tensor
@@ -25,6 +26,35 @@ class Batch(NamedTuple):
     clean: Tensor  # (N, D), the same rows as a decoder should draw them
     relations: dict[str, Relation]  # for each supervised group
     labels: dict[str, Tensor]  # (N, L) for each group with label units; NaN where unknown
+
+
+class Share(Protocol):
+    """The rows of a batch that this process works on, where several share it."""
+
+    @property
+    def own(self) -> slice: ...
+
+    @property
+    def weight(self) -> float:
+        """For a loss that is a mean over these rows."""
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """The whole batch, from each process's own rows."""
+
+
+class Whole:
+    """The share of a process that works alone."""
+
+    own, weight = slice(None), 1.0
+
+    def __init__(self, n_rows: int) -> None:
+        pass
+
+    def gather(self, rows: Tensor) -> Tensor:
+        return rows
+
+
+Divide: TypeAlias = Callable[[int], Share]
 
 
 def draw_partners(allowed: Tensor, generator: Generator | None) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from unbraid.machines import DisentanglingMachine, State
-from unbraid.objectives.batch import Batch, draw_partners
+from unbraid.machines.units import widened
+from unbraid.objectives.batch import Batch, Divide, Share, Whole, draw_partners
 from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
 from unbraid.objectives.labels import label_loss
 from unbraid.objectives.likelihood import Likelihood
@@ -36,7 +37,8 @@ class ObjectiveSettings:
 class Objective:
     """Maps a batch to its weighted losses, by name. Their sum is what training lowers.
 
-    ``infer`` is `mean_field` with the machine and the number of sweeps bound.
+    ``infer`` is `mean_field` with the machine and the number of sweeps bound. Where processes
+    ``divide`` a batch, each infers and samples for its own rows, and all compare every row.
     """
 
     def __init__(
@@ -45,11 +47,13 @@ class Objective:
         infer: Callable[..., State],
         settings: ObjectiveSettings,
         generator: Generator | None = None,
+        divide: Divide = Whole,
     ) -> None:
         self.machine = machine
         self.infer = infer
         self.settings = settings
         self.generator = generator
+        self.divide = divide
         likelihood = partial(Likelihood, settings.gibbs_steps, persistent=settings.persistent)
         self.likelihood = likelihood()
         self.clamped = {
@@ -70,7 +74,8 @@ class Objective:
         return tensors
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        tensors = {key: tensor.to(self.machine.visible_bias) for key, tensor in state.items()}
+        device = self.machine.visible_bias.device
+        tensors = {key: tensor.to(device) for key, tensor in state.items()}
         for i, likelihood in enumerate([self.likelihood, *self.clamped.values()]):
             if f"{i}.visible" in tensors:
                 likelihood.chains = State(
@@ -80,10 +85,13 @@ class Objective:
                 )
 
     def _terms(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        settings = self.settings
-        posterior = self.infer(batch.visible)
+        settings, share = self.settings, self.divide(len(batch.visible))
+        own = self.infer(batch.visible[share.own])
         if settings.likelihood:
-            yield "likelihood", settings.likelihood * self._likelihood(batch, posterior)
+            yield "likelihood", settings.likelihood * self._likelihood(batch, share, own)
+        if not (settings.swap or settings.per_group):
+            return
+        posterior = State(batch.visible, _gathered(own.hidden, share), {})
         if settings.swap:
             loss = swap_loss(self.machine, posterior, batch.relations, batch.clean, self.generator)
             yield "swap", settings.swap * loss
@@ -92,7 +100,7 @@ class Objective:
                 yield f"{term}/{name}", weight * self._group_term(term, name, batch, posterior)
 
     def _group_term(self, term: str, name: str, batch: Batch, posterior: State) -> Tensor:
-        settings, hidden = self.settings, posterior.hidden[name]
+        settings, hidden = self.settings, widened(posterior.hidden[name])
         codes = self.machine.centred(name, hidden)
         match term:
             case "labels":
@@ -107,20 +115,28 @@ class Objective:
                 return sparsity_loss(hidden, settings.sparsity_target)
         raise ValueError(f"{term!r} is not one of {GROUP_TERMS}")
 
-    def _likelihood(self, batch: Batch, posterior: State) -> Tensor:
+    def _likelihood(self, batch: Batch, share: Share, posterior: State) -> Tensor:
         if batch.labels:  # log P(v, e): known labels are data, and missing ones are summed out.
+            evidence = {group: known[share.own] for group, known in batch.labels.items()}
             with torch.no_grad():
-                posterior = self.infer(batch.visible, evidence=batch.labels)
-        return self.likelihood(self.machine, posterior, self.infer, self.generator)
+                posterior = self.infer(posterior.visible, evidence=evidence)
+        return share.weight * self.likelihood(self.machine, posterior, self.infer, self.generator)
 
     def _clamp(self, name: str, batch: Batch) -> Tensor:
         match = batch.relations[name].match
         first = match.any(1).nonzero()[::2, 0]  # Every other row: the pairs fill one batch.
         if not len(first):
-            return batch.visible.new_zeros((), requires_grad=True)
+            return torch.zeros((), device=match.device, requires_grad=True)
         rows = torch.cat([first, draw_partners(match, self.generator)[first]])
         infer = partial(self.infer, shared=name)
         evidence = {group: known[rows] for group, known in batch.labels.items()}
         with torch.no_grad():
             posterior = infer(batch.visible[rows], evidence=evidence)
         return self.clamped[name](self.machine, posterior, infer, self.generator)
+
+
+def _gathered(hidden: dict[str, Tensor], share: Share) -> dict[str, Tensor]:
+    """In one exchange."""
+    joined = share.gather(torch.cat([*hidden.values()], dim=1))
+    sizes = [units.shape[1] for units in hidden.values()]
+    return dict(zip(hidden, joined.split(sizes, dim=1), strict=True))

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from unbraid.machines import DisentanglingMachine, State
+from unbraid.machines.units import widened
 
 
 def label_loss(
@@ -13,6 +14,6 @@ def label_loss(
     ``posterior`` must have been inferred without the labels. NaN in ``evidence`` is unknown.
     """
     known = ~evidence.isnan()  # (N, L)
-    total = machine.label_input(name, posterior.hidden[name])
+    total = widened(machine.label_input(name, posterior.hidden[name]))
     surprise = machine.groups[name].label_units.surprise(total, evidence.nan_to_num())
     return (surprise * known).sum() / known.any(1).sum().clamp(min=1)

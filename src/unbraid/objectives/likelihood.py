@@ -11,7 +11,9 @@ from unbraid.machines import (
     gibbs_sweep,
     sample_hidden,
     sample_visible,
+    weighted_energy,
 )
+from unbraid.machines.units import widened
 
 
 class Likelihood:
@@ -43,8 +45,10 @@ class Likelihood:
         """``posterior`` is the data's, and ``infer`` gives that of any other visible units."""
         samples = self._sample(machine, posterior, infer, generator)
         n_rows, n_visible = posterior.visible.shape
-        energies = machine.energy(_constants(posterior, samples))
-        return (energies[:n_rows].mean() - energies[n_rows:].mean()) / n_visible
+        signs = contrast(posterior.visible, samples.visible)
+        return weighted_energy(machine, _constants(posterior, samples), signs) / (
+            n_rows * n_visible
+        )
 
     @torch.no_grad()
     def _sample(
@@ -62,6 +66,13 @@ class Likelihood:
             return chains
         # A short chain ends with the inference that the data got, so that their biases cancel.
         return infer(sample_visible(machine, chains, generator))
+
+
+def contrast(data: Tensor, samples: Tensor) -> Tensor:
+    """A weight for each row of the two in turn: 1 for the data's, and as much below zero in all."""
+    weights = widened(data.new_ones(len(data) + len(samples), 1))
+    weights[len(data) :] = -len(data) / len(samples)
+    return weights
 
 
 @torch.no_grad()

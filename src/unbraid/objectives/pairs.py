@@ -9,7 +9,10 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from unbraid.errors import DivergenceError
-from unbraid.machines import MatchingMachine, PairScore
+from unbraid.machines import Images, MatchingMachine, PairScore, weighted_free_energy
+from unbraid.machines.units import widened
+from unbraid.objectives.batch import Divide, Whole
+from unbraid.objectives.likelihood import contrast
 from unbraid.objectives.sparsity import sparsity_loss
 
 PAIR_TERMS = ("likelihood", "pair", "sparsity")
@@ -54,16 +57,18 @@ def three_way_divergence(
     Its value is the free energy of the data less that of chains run for ``steps`` from the data.
     The Gaussian of Eq. 9 need not be proper, so this raises `DivergenceError` if they run away.
     """
-    chains = x, y
+    with torch.no_grad():
+        data = chains = machine.respond(x.detach(), y.detach())
     for _ in range(steps):
-        chains = machine.gibbs_sweep(*chains, generator)
-    if not torch.cat(chains, dim=1).abs().mean() < _RUNAWAY * (1 + x.abs().mean()):
+        chains = machine.redraw(chains, generator)
+    if not torch.cat(chains[:2], dim=1).abs().mean() < _RUNAWAY * (1 + x.abs().mean()):
         raise DivergenceError(
             "Training diverged: a Gibbs chain grew without bound. Lower the learning rate"
             + (" or gibbs_steps." if steps > 1 else ".")
         )
-    gap = machine.free_energy(x.detach(), y.detach()) - machine.free_energy(*chains)
-    return gap.mean() * 2 / (x.shape[1] + y.shape[1])
+    both = Images(*map(torch.cat, zip(data, chains, strict=True)))
+    gap = weighted_free_energy(machine, both, contrast(x, chains.x))
+    return gap * 2 / (x.numel() + y.numel())
 
 
 def pair_loss(matching: Tensor, differing: Tensor) -> Tensor:
@@ -85,33 +90,39 @@ class PairObjective(nn.Module):
     """
 
     def __init__(
-        self, score: PairScore, settings: PairSettings, generator: Generator | None = None
+        self,
+        score: PairScore,
+        settings: PairSettings,
+        generator: Generator | None = None,
+        divide: Divide = Whole,
     ) -> None:
         super().__init__()
         self.machine = score.machine
         self.score = score
         self.settings = settings
         self.generator = generator
+        self.divide = divide
         self.log_scale = nn.Parameter(torch.zeros(()))
 
     def forward(self, batch: PairBatch) -> dict[str, Tensor]:
         machine, settings, losses = self.machine, self.settings, {}
         x, y = batch.x[batch.match], batch.y[batch.match]
         if settings.likelihood:
-            divergence = three_way_divergence(machine, x, y, settings.gibbs_steps, self.generator)
-            losses["likelihood"] = settings.likelihood * divergence
+            share, steps = self.divide(len(x)), settings.gibbs_steps
+            gap = three_way_divergence(machine, x[share.own], y[share.own], steps, self.generator)
+            losses["likelihood"] = settings.likelihood * share.weight * gap
         if settings.pair:
             losses["pair"] = settings.pair * self._pair_loss(batch)
         if settings.sparsity:
-            sparsity = sparsity_loss(machine.hidden_mean(x, y), settings.sparsity_target)
+            sparsity = sparsity_loss(widened(machine.hidden_mean(x, y)), settings.sparsity_target)
             losses["sparsity"] = settings.sparsity * sparsity
         return losses
 
     def _pair_loss(self, batch: PairBatch) -> Tensor:
         rows = torch.arange(len(batch.x), device=batch.x.device)
         candidates = (rows[:, None] + rows[:_CANDIDATES]) % len(rows)
-        scores = self.score(
-            self.score.first(batch.x).column(), self.score.second(batch.y).rows(candidates)
-        )
+        share = self.divide(len(rows))
+        first, second = self.score.first(batch.x[share.own]), self.score.second(batch.y)
+        scores = share.gather(self.score(first.column(), second.rows(candidates[share.own])))
         scores = scores * _FIRST_SCALE * (_SCALE_RATE * self.log_scale).exp()
         return pair_loss(scores[batch.match, 0], scores[batch.differ.gather(1, candidates)])

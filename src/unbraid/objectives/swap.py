@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from torch import Generator, Tensor
 
 from unbraid.machines import DisentanglingMachine, State
+from unbraid.machines.units import widened
 from unbraid.objectives.batch import Relation, draw_partners
 
 
@@ -23,4 +24,4 @@ def swap_loss(
     hidden = dict(posterior.hidden)
     for name, relation in relations.items():
         hidden[name] = hidden[name].index_select(0, draw_partners(relation.match, generator))
-    return machine.visible_units.surprise(machine.visible_input(hidden), target).mean()
+    return machine.visible_units.surprise(widened(machine.visible_input(hidden)), target).mean()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from unbraid.errors import InputError, listing
 from unbraid.storage import Archive, check_writable, read_archive, write_archive
+from unbraid.training.team import current_team
 
 KIND = "checkpoint"
 
@@ -25,24 +26,31 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    """Writes to ``path`` at most once in ``seconds``, and whenever a stage ends."""
+    """Writes to ``path`` at most once in ``seconds``, and whenever a stage ends.
+
+    In a team only the leader touches the file, so the others need not see it.
+    """
 
     def __init__(self, path: Path, seconds: float, *, resume: bool) -> None:
-        check_writable(path)
-        self.path, self.seconds = path, seconds
+        self.path, self.seconds, self.team = path, seconds, current_team()
         self.signature: dict[str, Any] = {}
         self.stages: dict[str, Snapshot] = {}
         self._written = time.monotonic()
-        if path.exists():
-            archive = read_archive(path)
-            if archive.kind != KIND:
-                raise InputError(f"{path} holds a {archive.kind}, not a checkpoint.")
-            if resume:
-                self.signature = archive.settings["signature"]
-                self.stages = {
-                    stage: Snapshot(progress, archive.under(f"{stage}."))
-                    for stage, progress in archive.settings["stages"].items()
-                }
+        if archive := self.team.from_leader(lambda: self._read(resume)):
+            self.signature = archive.settings["signature"]
+            self.stages = {
+                stage: Snapshot(progress, archive.under(f"{stage}."))
+                for stage, progress in archive.settings["stages"].items()
+            }
+
+    def _read(self, resume: bool) -> Archive | None:
+        check_writable(self.path)
+        if not self.path.exists():
+            return None
+        archive = read_archive(self.path)
+        if archive.kind != KIND:
+            raise InputError(f"{self.path} holds a {archive.kind}, not a checkpoint.")
+        return archive if resume else None
 
     def belong_to(self, signature: Mapping[str, Any]) -> None:
         """Name the run by all that decides its result, and refuse to resume another."""
@@ -59,6 +67,8 @@ class Checkpoints:
         return time.monotonic() - self._written >= self.seconds
 
     def save(self, stage: str, snapshot: Snapshot) -> None:
+        if not self.team.leads:
+            return
         copies = {name: tensor.detach().cpu().clone() for name, tensor in snapshot.tensors.items()}
         self.stages[stage] = Snapshot(snapshot.progress, copies)
         progress = {name: each.progress for name, each in self.stages.items()}
@@ -73,5 +83,5 @@ class Checkpoints:
 
     def discard(self) -> None:
         """Delete the file, if it is this run's."""
-        if self.stages:
+        if self.stages and self.team.leads:
             self.path.unlink(missing_ok=True)

@@ -1,19 +1,29 @@
-"""Where training runs."""
+"""Where the work is done, and in what precision."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
+from torch import Tensor
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, InputWarning, check_choice
+
+CPU = torch.device("cpu")
+_USUAL = "Try 'cpu', 'cuda', 'mps' or 'auto'."
+PRECISIONS = ("auto", "bfloat16", "float32")
 
 
 def resolve_device(name: str) -> torch.device:
     """The device called ``name``; for ``"auto"``, the accelerator if there is one."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
-        return accelerator or torch.device("cpu")
+        return accelerator or CPU
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError) as error:
-        raise InputError(f"Unknown device {name!r}. Try 'cpu', 'cuda' or 'auto'.") from error
+        raise InputError(f"Unknown device {name!r}. {_USUAL}") from error
     attached = (
         accelerator is not None
         and accelerator.type == device.type
@@ -22,3 +32,60 @@ def resolve_device(name: str) -> torch.device:
     if device.type != "cpu" and not attached:
         raise InputError(f"PyTorch finds no device {name!r} on this machine. Use 'cpu'.")
     return device
+
+
+def resolve_precision(name: str, device: torch.device) -> torch.dtype:
+    """The type for large products. It is never bfloat16 where that would be emulated."""
+    check_choice("precision", name, PRECISIONS)
+    if name != "float32" and has_bfloat16(device):
+        return torch.bfloat16
+    if name == "bfloat16":
+        message = f"This {device.type} has no bfloat16 arithmetic of its own, so float32 is used."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return torch.float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop the C library from returning each step's memory to the system, only to fault it back.
+
+    glibc keeps as much as twice the largest block that it has seen freed, of up to 32 MiB: see
+    M_MMAP_THRESHOLD in mallopt(3). The block is never touched, so elsewhere it costs nothing.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """PyTorch's modules draw their weights and dropout from its global generators: lend it some."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type):
+        for each in (CPU, *others):
+            set_random_state(each, torch.Generator(each).manual_seed(seed).get_state())
+        yield
+
+
+def random_state(device: torch.device) -> Tensor:
+    """That of the device's global generator."""
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    state: Tensor = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def set_random_state(device: torch.device, state: Tensor) -> None:
+    if device.type == "cpu":
+        torch.set_rng_state(state)
+    else:
+        torch.get_device_module(device).set_rng_state(state, device)

@@ -2,14 +2,16 @@
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from unbraid.data import PairSampler
 from unbraid.data.factors import Rows
-from unbraid.estimators.matching.network import PairNetwork
+from unbraid.estimators.matching.network import PairNetwork, Side
 from unbraid.estimators.matching.recipes import PairRecipe
 from unbraid.estimators.matching.sources import PairSource
-from unbraid.objectives import PairBatch
+from unbraid.estimators.prepared import Prepared
+from unbraid.estimators.runs import Run
+from unbraid.objectives import PairBatch, Share
 
 
 class PairBatches:
@@ -18,16 +20,17 @@ class PairBatches:
     def __init__(
         self,
         network: PairNetwork,
-        prepared: tuple[Tensor, Tensor],
+        prepared: tuple[Prepared, Prepared],
         source: PairSource,
         rows: Rows,
         recipe: PairRecipe,
-        generator: Generator,
+        run: Run,
     ) -> None:
         self.network = network
-        self.prepared = prepared
+        self.prepared = [each.keep_on(run.device) for each in prepared]
         self.recipe = recipe
-        self.generator = generator
+        self.run = run
+        self.generator = run.generator(recipe.seed)
         self.sampler = PairSampler(
             source.factor.restricted_to(rows),
             recipe.batch_size,
@@ -41,22 +44,23 @@ class PairBatches:
         """The batch for one step."""
         recipe, generator, augmentation = self.recipe, self.generator, self.recipe.augmentation
         pairs = self.sampler.draw(np.random.default_rng([recipe.seed, step]))
-        first, second, match, differ = map(torch.tensor, pairs)
-        x, y = (
-            p[at].to(generator.device) for p, at in zip(self.prepared, (first, second), strict=True)
-        )
+        share, device = self.run.team.share(len(pairs.first)), self.run.device
+        x = self.prepared[0].batch(pairs.first[share.own], device)
+        y = self.prepared[1].batch(pairs.second[share.own], device)
         x, mirrored = augmentation.flip(x, generator)
         if self.mirrors_both and augmentation.mirror:
             y = torch.where(mirrored[:, None, None, None], y.flip(3), y)
         else:
             y, _ = augmentation.flip(y, generator)
         y = recipe.transformation.warp(y, generator)
-        x = self._noisy(self.network.x_side.visible(augmentation.warp(x, generator)))
-        y = self._noisy(self.network.y_side.visible(augmentation.warp(y, generator)))
-        return PairBatch(x, y, match.to(x.device), differ.to(x.device))
+        x = self._visible(self.network.x_side, x, share)
+        y = self._visible(self.network.y_side, y, share)
+        return PairBatch(x, y, *(torch.tensor(m, device=device) for m in pairs[2:]))
 
-    def _noisy(self, visible: Tensor) -> Tensor:
-        if not self.recipe.noise:
-            return visible
-        noise = torch.empty_like(visible).normal_(generator=self.generator)
-        return visible + self.recipe.noise * noise
+    def _visible(self, side: Side, images: Tensor, share: Share) -> Tensor:
+        recipe = self.recipe
+        visible = side.visible(recipe.augmentation.warp(images, self.generator), self.run.dtype)
+        if recipe.noise:
+            noise = torch.empty_like(visible).normal_(generator=self.generator)
+            visible = visible + recipe.noise * noise
+        return share.gather(visible).to(self.run.dtype)

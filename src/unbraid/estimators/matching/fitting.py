@@ -14,11 +14,12 @@ from unbraid.estimators.matching.batches import PairBatches
 from unbraid.estimators.matching.network import PairNetwork, Side
 from unbraid.estimators.matching.recipes import PairRecipe
 from unbraid.estimators.matching.sources import PairSource
+from unbraid.estimators.prepared import Prepared
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.runs import Run
 from unbraid.machines import MatchingMachine
 from unbraid.objectives import PairObjective
-from unbraid.training import Carried, train
+from unbraid.training import Carried, current_team, train
 
 _MAX_STACKING_BATCHES = 300
 
@@ -46,9 +47,9 @@ def fit_pair_network(
     else:
         network, prepared = _new_network(source, rows, recipe, start)
     machine, device = network.to(run.device).train().machine, run.device
-    generator = torch.Generator(device).manual_seed(recipe.seed + 1)
-    batches = PairBatches(network, prepared, source, rows, recipe, generator)
-    objective = PairObjective(network.score, recipe.objective, generator).to(device)
+    batches = PairBatches(network, prepared, source, rows, recipe, run)
+    generator = batches.generator
+    objective = PairObjective(network.score, recipe.objective, generator, run.team.share).to(device)
     history = train(
         torch.nn.ModuleList([network, objective]),
         lambda step: objective(batches.at(step)),
@@ -66,6 +67,7 @@ def fit_pair_network(
             recipe.stacked_units,
             max_steps=recipe.schedule.steps,
             device=str(device),
+            precision=run.precision,
             random_state=recipe.seed,
         ).fit(relations)
     return Fitted(network.cpu(), history, stacked)
@@ -79,14 +81,14 @@ def _check_pairs_remain(source: PairSource, rows: Rows) -> None:
         )
 
 
-def _prepare(source: PairSource, x_side: Side, y_side: Side) -> tuple[Tensor, Tensor]:
-    x = x_side.prepare(source.x)
-    return x, x if source.y is source.x else y_side.prepare(source.y)
+def _prepare(source: PairSource, x_side: Side, y_side: Side) -> tuple[Prepared, Prepared]:
+    x = Prepared(source.x, x_side.format, x_side.layer)
+    return x, x if source.y is source.x else Prepared(source.y, y_side.format, y_side.layer)
 
 
 def _new_network(
     source: PairSource, rows: Rows, recipe: PairRecipe, features: Features
-) -> tuple[PairNetwork, tuple[Tensor, Tensor]]:
+) -> tuple[PairNetwork, tuple[Prepared, Prepared]]:
     """With its sides fitted, and each side's prepared inputs."""
     generator = torch.Generator().manual_seed(recipe.seed)
     sides = [
@@ -115,7 +117,8 @@ def _new_network(
 @torch.no_grad()
 def _relations(machine: MatchingMachine, batches: PairBatches, n_batches: int) -> Tensor:
     drawn = (batches.at(step) for step in range(n_batches))
-    return torch.cat([machine.hidden_mean(batch.x, batch.y)[batch.match] for batch in drawn]).cpu()
+    found = [machine.hidden_mean(b.x.float(), b.y.float())[b.match] for b in drawn]
+    return current_team().collect(torch.cat(found).cpu())[0]
 
 
 def _check_health(relations: Tensor, recipe: PairRecipe) -> None:

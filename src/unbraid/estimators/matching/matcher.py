@@ -25,7 +25,7 @@ from unbraid.estimators.base import (
     restore,
 )
 from unbraid.estimators.continuing import Past, carried_over
-from unbraid.estimators.layers import Features, seeded
+from unbraid.estimators.layers import Features
 from unbraid.estimators.matching.fitting import Fitted, fit_pair_network
 from unbraid.estimators.matching.network import PairNetwork
 from unbraid.estimators.matching.readout import PairReadout, read_out_pairs, split_source
@@ -80,6 +80,9 @@ class Matcher(StoredEstimator):
         The schedule of AdamW. A batch is ``batch_size`` pairs.
     validation_fraction, false_accept_rate, warm_start, device, random_state
         As for `Disentangler`.
+    precision
+        As for `Disentangler`, but for training only. A score is a small difference of large sums,
+        so it is always found in float32.
 
     Attributes
     ----------
@@ -128,6 +131,7 @@ class Matcher(StoredEstimator):
         false_accept_rate: float = 0.01,
         warm_start: bool = False,
         device: str = "cpu",
+        precision: str = "auto",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_hidden = n_hidden
@@ -154,6 +158,7 @@ class Matcher(StoredEstimator):
         self.false_accept_rate = false_accept_rate
         self.warm_start = warm_start
         self.device = device
+        self.precision = precision
         self.random_state = random_state
 
     def fit(
@@ -169,14 +174,14 @@ class Matcher(StoredEstimator):
 
         The arguments are as for `Disentangler.fit`. A fit that fails changes nothing.
         """
-        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        run = self._begin(callback, checkpoint)
         return self._fit_labels(X, y, pairs, run, partial=False)
 
     def partial_fit(
         self, X: Inputs, y: Any = None, *, pairs: Any = None, callback: Callback = None
     ) -> Self:
         """Go on learning from one more part of the data, as `Disentangler.partial_fit` does."""
-        run = Run.begin(self.device, self.random_state, callback, None)
+        run = self._begin(callback)
         return self._fit_labels(X, y, pairs, run, partial=True)
 
     def fit_pairs(
@@ -188,7 +193,7 @@ class Matcher(StoredEstimator):
         checkpoint: CheckpointArgument = None,
     ) -> Self:
         """Learn from row ``i`` of ``A`` matching row ``i`` of ``B``. Their sizes may differ."""
-        run = Run.begin(self.device, self.random_state, callback, checkpoint)
+        run = self._begin(callback, checkpoint)
         if goes_on := self._goes_on(partial=False):
             sides = [
                 (self.input_format_, self.as_array(A)),
@@ -309,7 +314,7 @@ class Matcher(StoredEstimator):
         arguments = self._arguments(len(source.x), partial=partial)
         recipe = make_pair_recipe(arguments, source, split.train, run.seed, past)
         trained_on = [source.x, source.y, split.train], [source.factor, source.subject]
-        with run.training(as_json(recipe), *trained_on, start), seeded(recipe.seed, run.device):
+        with run.training(as_json(recipe), *trained_on, start):
             fitted = fit_pair_network(source, split.train, recipe, run, start)
         readout, present = (
             read_out_pairs(fitted.network, source, split, recipe, rate),
@@ -319,7 +324,8 @@ class Matcher(StoredEstimator):
             held_out_subjects=carried_over(held, readout.held_out_subjects, present)
         )
         names = source.factor.name, source.subject.name
-        self._adopt(fitted, as_json(recipe), readout, *names, carried_over(known, present, present))
+        settings = as_json(recipe) | run.settings
+        self._adopt(fitted, settings, readout, *names, carried_over(known, present, present))
         return self
 
     def _adopt(

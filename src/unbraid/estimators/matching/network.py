@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unbraid.data import InputFormat
+from unbraid.data.blocks import piled
 from unbraid.estimators.network import Array
+from unbraid.estimators.prepared import prepare
 from unbraid.features import FirstLayer, build_layer
 from unbraid.machines import MatchingMachine, PairScore
 
-_BLOCK = 1024
+_BLOCK, _INPUTS = 1024, 128
 
 
 class Side(nn.Module):
@@ -36,21 +38,27 @@ class Side(nn.Module):
         return self.layer.n_visible + 1
 
     def prepare(self, array: NDArray[Any]) -> Tensor:
-        return torch.cat([self.layer.prepare(block) for block in self.format.tensors(array)])
+        return torch.cat([*prepare(array, self.format, self.layer)])
 
-    def visible(self, prepared: Tensor) -> Tensor:
-        return self.visible_and_length(prepared)[0]
+    def visible(self, prepared: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.visible_and_length(prepared, dtype)[0]
 
-    def visible_and_length(self, prepared: Tensor) -> tuple[Tensor, Tensor]:
+    def visible_and_length(
+        self, prepared: Tensor, dtype: torch.dtype = torch.float32
+    ) -> tuple[Tensor, Tensor]:
         """Visible units, and the (N, 1) lengths that they were divided by."""
-        features = functional.pad(self.layer.encode(prepared), (0, 1), value=self.n_visible**0.25)
+        features = self.layer.encode_in(prepared, dtype)
+        features = functional.pad(features, (0, 1), value=self.n_visible**0.25)
         length = features.norm(dim=1, keepdim=True) / math.sqrt(self.n_visible)
         return features / length, length
 
     @torch.no_grad()
     def encode(self, array: NDArray[Any]) -> Tensor:
         """The visible units of an array that the format has checked."""
-        return torch.cat([self.visible(self.layer.prepare(b)) for b in self.format.tensors(array)])
+        parts = (
+            p for block in prepare(array, self.format, self.layer) for p in block.split(_INPUTS)
+        )
+        return torch.from_numpy(piled((self.visible(p).numpy() for p in parts), len(array)))
 
     def mean_input(self) -> Tensor:
         return self.layer.decode(torch.zeros(1, self.layer.n_visible))

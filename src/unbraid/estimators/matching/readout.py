@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from unbraid.data import Split
+from unbraid.data.blocks import take
 from unbraid.data.factors import Label, Rows
 from unbraid.estimators.continuing import hold_out_unseen
 from unbraid.estimators.matching.network import PairNetwork
@@ -78,9 +79,10 @@ def _scores(
     network: PairNetwork, source: PairSource, pairs: Comparisons, recipe: PairRecipe
 ) -> Array:
     used = np.union1d(pairs.first, pairs.second)
-    x, generator = network.x_side.encode(source.x[used]), torch.Generator().manual_seed(recipe.seed)
-    prepared = recipe.transformation.warp(network.y_side.prepare(source.y[used]), generator)
-    y = torch.cat([network.y_side.visible(block) for block in prepared.split(512)])
+    x = network.x_side.encode(take(source.x, used))
+    generator = torch.Generator().manual_seed(recipe.seed)
+    prepared = recipe.transformation.warp(network.y_side.prepare(take(source.y, used)), generator)
+    y = torch.cat([network.y_side.visible(block) for block in prepared.split(128)])
     return pairs.scores(
         lambda a, b: network.table(x[used.searchsorted(a)], y[used.searchsorted(b)])
     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
+from unbraid.data.blocks import blocks
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, InputWarning, check_choice, listing
 from unbraid.estimators.supervision import UNNAMED_FACTOR, known_about, usual_subject
@@ -101,6 +101,7 @@ def _joined_by_repeats(name: str, *sides: NDArray[Any]) -> Factor:
 
 
 def _first_copy(array: NDArray[Any]) -> Rows:
-    digests = np.array([hashlib.blake2b(row.tobytes()).hexdigest() for row in array], dtype=object)
-    kinds = pd.factorize(digests)[0]
-    return np.unique(kinds, return_index=True)[1][kinds]
+    rows = (row.tobytes() for block in blocks(array) for row in block)
+    digests = np.fromiter((hashlib.blake2b(row).digest()[:16] for row in rows), "S16", len(array))
+    _, firsts, kinds = np.unique(digests, return_index=True, return_inverse=True)
+    return np.asarray(firsts[kinds])

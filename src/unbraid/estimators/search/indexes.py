@@ -17,6 +17,7 @@ from torch.nn import functional
 from unbraid.data import InputFormat, Inputs
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matching import Matcher
+from unbraid.estimators.search.ranking import top_columns
 from unbraid.estimators.search.shortlist import (
     N_ANCHORS,
     Shortlist,
@@ -24,6 +25,7 @@ from unbraid.estimators.search.shortlist import (
     round_size,
 )
 from unbraid.machines import Half
+from unbraid.machines.products import product
 from unbraid.metrics import unit_rows
 
 _QUERY_BLOCK = 256
@@ -80,7 +82,8 @@ class Index(ABC):
         scores, rows = torch.empty(0), torch.empty(0, dtype=torch.long)
         for start in range(0, len(self.codes), _ITEM_BLOCK):
             block = scores_of(slice(start, start + _ITEM_BLOCK))
-            found, places = block.topk(min(k, block.shape[1]))
+            places = top_columns(block, k)
+            found = block.gather(1, places)
             scores, rows = torch.cat([scores, found], 1), torch.cat([rows, places + start], 1)
             scores, places = scores.topk(min(k, scores.shape[1]))
             rows = rows.gather(1, places)
@@ -109,10 +112,12 @@ class CosineIndex(Index):
         self, queries: NDArray[Any], k: int, exhaustive: bool
     ) -> tuple[Tensor, Tensor]:
         codes = self._encode(queries)
-        return self._scan(lambda rows: codes @ self.codes[rows].T, k)
+        return self._scan(lambda rows: product(codes, self.codes[rows].T), k)
 
     def _encode(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(unit_rows(self.model.network_.encode(array)[self.factor]))
+        return torch.from_numpy(
+            unit_rows(self.model.network_.encode(array, self.model._dtype)[self.factor])
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,14 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
+from unbraid.estimators.search.ranking import GROUP, top_columns
+
 N_ANCHORS = 384
 _RANK = 192
 _PROBES = 64
 _ROUND = 56
 # A round is fruitless when it improves on none of this many best scores.
 _MIN_WATCHED = 10
-_GROUP = 16
 
 
 class Sketcher(NamedTuple):
@@ -61,7 +62,7 @@ class Shortlist:
         self.from_probes = (probes @ whitening / self.noise).float()
         self.features = sketches[:, :-1] @ whitening.float()
         # Padded to whole groups with items that can never be chosen.
-        padding = -len(sketches) % _GROUP
+        padding = -len(sketches) % GROUP
         self.n_items = len(sketches)
         self.means = torch.cat([sketches[:, -1], torch.full((padding,), -torch.inf)])
         self.features = torch.cat([self.features, torch.zeros(padding, probes.shape[1])])
@@ -82,7 +83,7 @@ class Shortlist:
         bar = torch.full_like(best_scores[:, 0], -torch.inf)
         while True:
             expected = torch.addmm(self.means, weights, self.features.T)
-            new_items = _top(expected.scatter_(1, items, -torch.inf), size)
+            new_items = top_columns(expected.scatter_(1, items, -torch.inf), size)
             new_scores = exact(active, new_items)
             items, scores = torch.cat([items, new_items], 1), torch.cat([scores, new_scores], 1)
             leading, places = scores.topk(watched)
@@ -108,15 +109,3 @@ class Shortlist:
 def round_size(k: int) -> int:
     """How many items a query scores in each round."""
     return max(_ROUND, 3 * k)
-
-
-def _top(values: Tensor, count: int) -> Tensor:
-    """The columns of each row's largest values, several times faster than `torch.topk`.
-
-    They all lie in the ``count`` groups of columns whose maxima are largest.
-    """
-    n_groups = values.shape[1] // _GROUP
-    maxima = values.view(-1, _GROUP, n_groups).amax(1)
-    groups = maxima.topk(min(count, n_groups), sorted=False).indices
-    columns = (groups[:, None] + n_groups * torch.arange(_GROUP)[:, None]).flatten(1)
-    return columns.gather(1, values.gather(1, columns).topk(count, sorted=False).indices)

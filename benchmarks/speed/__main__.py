@@ -1,0 +1,20 @@
+"""Speed and memory, as ratios within one run.
+
+python -m benchmarks.speed [ratios shares start-up precision race scale processes]
+"""
+
+from benchmarks.speed import quality, ratios, shares
+from benchmarks.speed.timing import describe_hardware
+from benchmarks.tables import run_parts
+
+PARTS = {
+    "ratios": ratios.ratios,
+    "shares": shares.shares,
+    "start-up": ratios.start_up,
+    "precision": quality.precision,
+    "race": quality.race,
+}
+
+if __name__ == "__main__":
+    print(describe_hardware())
+    run_parts(__doc__, PARTS)

@@ -1,0 +1,79 @@
+"""What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import baselines, datasets
+from benchmarks.datasets import Task, subject_numbers
+from benchmarks.speed.timing import DEVICE, PRECISIONS
+from benchmarks.tables import print_headings, print_row
+from unbraid import Disentangler, Matcher
+from unbraid.data import Augmentation
+from unbraid.metrics import auroc
+
+GOAL = 0.97
+
+
+def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
+    """The test AUROC, and the processor's time for the whole fit; on a GPU, the clock's."""
+    clock = time.process_time if DEVICE.type == "cpu" else time.perf_counter
+    start = clock()
+    model.set_params(device=str(DEVICE), random_state=0).fit(task.train)
+    seconds, subjects = clock() - start, subject_numbers(task.test)
+    upper = np.triu_indices(len(subjects), k=1)
+    return auroc(model.pairwise(task.test)[upper], (subjects[:, None] == subjects)[upper]), seconds
+
+
+def precision(_: Path) -> None:
+    if "bfloat16" not in PRECISIONS:
+        print("\nThis hardware has no bfloat16, so what it costs is unmeasured.")
+        return
+    print_headings("bfloat16 against float32", "Change in AUROC", "In each fold", "Speed of fit")
+    for model in (Disentangler(drawing_steps=0), Matcher()):
+        for name, data in (("London", datasets.london()), ("PIE", datasets.pie())):
+            tasks = (datasets.split(data, fold) for fold in range(datasets.FOLDS))
+            runs = [[timed(model.set_params(precision=p), t) for p in PRECISIONS] for t in tasks]
+            aurocs, seconds = np.transpose(runs)  # each (precision, fold)
+            changes = aurocs[0] - aurocs[1]
+            print_row(
+                f"{type(model).__name__}, {name}",
+                f"{changes.mean():+.4f}, to {aurocs[0].mean():.3f}",
+                ", ".join(f"{change:+.4f}" for change in changes),
+                f"{seconds[1].sum() / seconds[0].sum():.2f}×",
+            )
+
+
+def _time_to_goal(run: Callable[[float], tuple[float, float]], budgets: Iterator[float]) -> float:
+    """The time of the first run, each from scratch and longer than the last, to reach the goal."""
+    return next((seconds for area, seconds in map(run, budgets) if area >= GOAL), np.nan)
+
+
+def _ladder(first: float) -> Iterator[float]:
+    return (first * 2 ** (rung / 2) for rung in range(9))
+
+
+def race(_: Path, folds: tuple[int, ...] = (0,)) -> None:
+    """Both anneal their learning rate, so each budget needs a run of its own."""
+    print_headings(f"To {GOAL} on PIE", "Time", "Speed against the net")
+    for fold in folds:
+        task = datasets.split(datasets.pie(), fold)
+        usual = Disentangler(max_steps=2, drawing_steps=0).fit(task.train).settings_["augmentation"]
+
+        def net(seconds: float, task: Task = task, usual: dict = usual) -> tuple[float, float]:
+            embed = baselines.convolutional(task.train, Augmentation(**usual), seconds)
+            return baselines.subject_auroc(task.test, embed(task.test.images)), seconds
+
+        net(0.1)  # Its first optimiser spends seconds on imports.
+        rival = _time_to_goal(net, _ladder(2))
+        print_row(f"Convolutional net, fold {fold}", f"{rival:.1f} s", "")
+        for each in PRECISIONS:
+
+            def ours(steps: float, task: Task = task, each: str = each) -> tuple[float, float]:
+                model = Disentangler(max_steps=round(steps), drawing_steps=0, precision=each)
+                return timed(model, task)
+
+            seconds = _time_to_goal(ours, _ladder(50))
+            print_row(f"Disentangler, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")

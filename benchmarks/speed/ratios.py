@@ -1,0 +1,154 @@
+"""Our machines against scikit-learn and against the literal equations."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.special import expit
+from sklearn.neural_network import BernoulliRBM
+from torch import Tensor, nn
+
+import unbraid
+from benchmarks import datasets
+from benchmarks.speed import literal
+from benchmarks.speed.timing import DEVICE, PRECISIONS, best_times, by_precision
+from benchmarks.tables import print_headings, print_row
+from unbraid.machines import DisentanglingMachine, Group, MatchingMachine, PairScore, mean_field
+from unbraid.objectives import (
+    Batch,
+    Objective,
+    ObjectiveSettings,
+    PairBatch,
+    PairObjective,
+    PairSettings,
+    Relation,
+)
+from unbraid.training import Schedule, train
+
+BATCH, SWEEPS, STEPS = 128, 10, 20
+# The visible units of the default first layer, and of the paper's on 48×48 images.
+VISIBLE_UNITS = (320, 4840)
+# Visible units, factors and hidden units: our defaults on pixels, and the paper's for digits.
+MATCHERS = ((121, 256, 128), (784, 500, 100))
+
+
+def report(what: str, times: dict[str, float], per: int = 1, note: str = "") -> None:
+    cells = by_precision(lambda precision: f"{times['rival'] / times[precision]:.1f}×")
+    print_row(what, f"{1000 * times['rival'] / per:.1f} ms", *cells, note)
+
+
+def rbm(n_hidden: int, steps: int = 400) -> None:
+    """Whole fits of one pass, both by persistent CD on float32 digits."""
+    digits = unbraid.read(datasets.data_folder() / "mnist.npz").images.reshape(-1, 784)
+    X, held_out = (part / np.float32(255) for part in (digits[: steps * BATCH], digits[-2000:]))
+    rival = BernoulliRBM(n_hidden, batch_size=BATCH, n_iter=1, random_state=0)
+    settings = {"persistent": True, "max_steps": steps, "device": str(DEVICE), "random_state": 0}
+    ours = {each: unbraid.RBM(n_hidden, precision=each, **settings) for each in PRECISIONS}
+    fits = {name: partial(model.fit, X) for name, model in ({"rival": rival} | ours).items()}
+    times = best_times(fits, rounds=4)
+    drawn = [expit(rival.transform(held_out) @ rival.components_ + rival.intercept_visible_)]
+    drawn += [model.inverse_transform(model.transform(held_out)) for model in ours.values()]
+    errors = ", ".join(f"{np.square(each - held_out).mean():.4f}" for each in drawn)
+    report(f"RBM step, 784×{n_hidden}", times, steps, f"Squared error {errors}")
+
+
+def reed(n_visible: int) -> DisentanglingMachine:
+    groups, generator = [Group("h", 200, 0), Group("m", 32, 0)], torch.Generator().manual_seed(0)
+    machine = DisentanglingMachine(n_visible, groups, 256, visible="binary", generator=generator)
+    return machine.to(DEVICE)
+
+
+def blocks_of_mean_field(machine: DisentanglingMachine, v: Tensor, precision: str) -> Tensor:
+    blocks = (block.to(getattr(torch, precision)) for block in v.split(512))
+    return torch.cat([mean_field(machine, b, SWEEPS, from_zero=True).hidden["h"] for b in blocks])
+
+
+@torch.no_grad()
+def encoding(n_visible: int) -> None:
+    machine, v = reed(n_visible), torch.rand(4096, n_visible, device=DEVICE)
+    rival = literal.Reed(machine)
+    ways = {"rival": lambda: rival.mean_field(v, SWEEPS)[0]}
+    ways |= {each: partial(blocks_of_mean_field, machine, v, each) for each in PRECISIONS}
+    exact, *found = (way() for way in ways.values())
+    errors = ", ".join(f"{(each - exact).abs().mean():.0e}" for each in found)
+    report(f"Mean field, {n_visible} visible", best_times(ways), note=f"Mean difference {errors}")
+
+
+def _descend(module: nn.Module, loss: Callable[[], Tensor], after: Callable[[], None]) -> None:
+    optimizer = torch.optim.AdamW(module.parameters(), 1e-4)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+        after()
+
+
+def disentangler_step(n_visible: int) -> None:
+    v, rows = torch.rand(BATCH, n_visible, device=DEVICE), torch.arange(BATCH, device=DEVICE)
+    sames = [labels[:, None] == labels for labels in (rows // 4, rows % 5)]
+    relations = [Relation(same & (rows[:, None] != rows), ~same) for same in sames]
+    margins = {"h": 3.5, "m": 1.4}
+    settings = ObjectiveSettings(1, 0, {"manifold": {"h": 1, "m": 1}}, 1, True, 1, margins, 0.05)
+
+    def ours(machine: DisentanglingMachine, precision: str) -> None:
+        infer = partial(mean_field, machine, sweeps=SWEEPS, from_zero=True)
+        objective, dtype = Objective(machine, infer, settings), getattr(torch, precision)
+        known = dict(zip("hm", relations, strict=True))
+        train(machine, lambda _: objective(Batch(v.to(dtype), v, known, {})), _SCHEDULE)
+
+    rival = literal.Reed(reed(n_visible))
+    loss = partial(rival.loss, v, SWEEPS, sames, [*margins.values()])
+    ways = {"rival": partial(_descend, rival, loss, lambda: None)}
+    ways |= {each: partial(ours, reed(n_visible), each) for each in PRECISIONS}
+    report(f"Disentangler step, {n_visible} visible", best_times(ways), STEPS)
+
+
+def matcher_step(n_visible: int, n_factors: int, n_hidden: int) -> None:
+    x, y = torch.randn(2, BATCH, n_visible, device=DEVICE)
+    match = torch.ones(BATCH, dtype=torch.bool, device=DEVICE)
+
+    def new() -> MatchingMachine:
+        return MatchingMachine(n_visible, n_visible, n_hidden, n_factors).to(DEVICE)
+
+    def ours(machine: MatchingMachine, precision: str) -> None:
+        objective = PairObjective(PairScore(machine, True), PairSettings(1, 0, 0, 1, 0.05))
+        dtype, differ = getattr(torch, precision), ~match.diag()
+
+        def losses(_: int) -> dict[str, Tensor]:
+            return objective(PairBatch(x.to(dtype), y.to(dtype), match, differ))
+
+        train(machine, losses, _SCHEDULE, constrain=machine.renormalise)
+
+    rival = literal.Susskind(new())
+    ways = {"rival": partial(_descend, rival, partial(rival.loss, x, y), rival.renormalise)}
+    ways |= {each: partial(ours, new(), each) for each in PRECISIONS}
+    report(f"Matcher step, {n_visible} visible", best_times(ways, rounds=15), STEPS)
+
+
+_SCHEDULE = Schedule(STEPS, 1e-4, 0.01)
+
+
+def ratios(_: Path) -> None:
+    print_headings("Work", "The rival's time", "bfloat16", "float32", "Quality")
+    for n_hidden in (256, 1000):
+        rbm(n_hidden)
+    for measure in (encoding, disentangler_step):
+        for n_visible in VISIBLE_UNITS:
+            measure(n_visible)
+    for sizes in MATCHERS:
+        matcher_step(*sizes)
+
+
+def start_up(_: Path) -> None:
+    commands = {
+        "help": [Path(sys.executable).with_name("unbraid"), "--help"],
+        "torch": [sys.executable, "-c", "import torch"],
+    }
+    run = partial(subprocess.run, check=True, capture_output=True)
+    times = best_times({name: partial(run, command) for name, command in commands.items()})
+    print_headings("`unbraid --help`", "`import torch`", "Ratio")
+    print_row(*(f"{t:.2f} s" for t in times.values()), f"{times['help'] / times['torch']:.2f}")

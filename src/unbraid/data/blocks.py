@@ -1,0 +1,114 @@
+"""Arrays that may be larger than memory: reading a part of one, and making one part by part."""
+
+import mmap
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.errors import InputError
+
+MAX_HELD_BYTES = 256 * 2**20  # A working array that is larger goes to disk.
+_VALUES_PER_BLOCK = 1 << 22
+
+
+def spans(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def rows_per_block(array: NDArray[Any]) -> int:
+    """A power of two, so that a block divides evenly into smaller ones."""
+    return 1 << max(1, _VALUES_PER_BLOCK // array[0].size).bit_length() - 1
+
+
+def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Every row in turn, a bounded number at a time."""
+    return (take(array, span) for span in spans(len(array), rows_per_block(array)))
+
+
+def take(array: NDArray[Any], rows: Any) -> NDArray[Any]:
+    """``array[rows]``. If the array maps a file, the pages that were read are handed back."""
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    # A copy-on-write map holds changes that its file does not.
+    if not (isinstance(owner.base, mmap.mmap) and getattr(owner, "mode", "c") != "c"):
+        return np.asarray(array[rows])
+    taken = np.array(array[rows])
+    if hasattr(mmap, "MADV_DONTNEED"):
+        owner.base.madvise(mmap.MADV_DONTNEED)
+    return taken
+
+
+def extremes(array: NDArray[Any], axis: int | None = None) -> tuple[Any, Any]:
+    """The least and the greatest value, of the whole or with ``axis=0`` of each column."""
+    ends = ((block.min(axis), block.max(axis)) for block in blocks(array))
+    low, high = next(ends)
+    for least, greatest in ends:
+        low, high = np.minimum(low, least), np.maximum(high, greatest)
+    return low, high
+
+
+class Pile:
+    """An array of at most ``n_rows`` rows, filled in order without ever being held twice.
+
+    With ``spill``, a large one lies in a temporary file, which goes when the array does.
+    """
+
+    def __init__(self, n_rows: int, *, spill: bool = False) -> None:
+        self.n_rows, self.spill, self.n_filled = n_rows, spill, 0
+        self._array: NDArray[Any] = np.empty(0)
+        self._file: IO[bytes] | None = None
+
+    def add(self, block: NDArray[Any]) -> None:
+        if not len(block):
+            return
+        if not self.n_filled:
+            if self.spill and (size := self.n_rows * block[0].nbytes) > MAX_HELD_BYTES:
+                self._file = _temporary_file(size)
+            self._array = np.empty(
+                (0 if self._file else self.n_rows, *block.shape[1:]), block.dtype
+            )
+        if self._file:  # Not through a map, on which a full disk would kill the process.
+            self._file.write(np.ascontiguousarray(block, self._array.dtype).data)
+        else:
+            self._array[self.n_filled : self.n_filled + len(block)] = block
+        self.n_filled += len(block)
+
+    def finish(self) -> NDArray[Any]:
+        """All that was added."""
+        if not self._file:
+            return self._array[: self.n_filled]
+        with self._file:
+            self._file.flush()
+            shape = (self.n_filled, *self._array.shape[1:])
+            return np.asarray(np.memmap(self._file, self._array.dtype, "r+", shape=shape))
+
+
+def piled(parts: Iterable[NDArray[Any]], n_rows: int, *, spill: bool = False) -> NDArray[Any]:
+    """The parts, joined as a `Pile`."""
+    pile = Pile(n_rows, spill=spill)
+    for part in parts:
+        pile.add(part)
+    return pile.finish()
+
+
+def selected(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+    """``array[rows]``, on disk if it is large."""
+    if len(rows) * array[:1].nbytes <= MAX_HELD_BYTES:
+        return take(array, rows)
+    parts = (take(array, rows[span]) for span in spans(len(rows), rows_per_block(array)))
+    return piled(parts, len(rows), spill=True)
+
+
+def _temporary_file(size: int) -> IO[bytes]:
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"This needs {size / 1e9:.1f} GB of temporary space, and {folder} has {free / 1e9:.1f} "
+            "GB. Set TMPDIR to a larger disk, or use a smaller image size."
+        )
+    return tempfile.TemporaryFile()
