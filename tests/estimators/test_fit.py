@@ -245,15 +245,6 @@ def test_a_diverging_fit_stops_and_keeps_the_earlier_model(tiles, steps, setting
     assert_array_equal(model.transform(tiles[0]), before)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize("features", ["pixels", "conv", "rbm", "omp"])
-def test_fit_on_cuda(many_tiles, new_tiles, features):
-    objectives = {"likelihood": 1, "contrastive": 1, "swap": 1, "labels": 0.1, "clamp": 0.1}
-    model = trained(device="cuda", objectives=objectives, augment=True, features=features)
-    model.fit(*many_tiles)
-    assert auroc(model, new_tiles[0], new_tiles[1].who) > 0.85
-
-
 def test_a_short_run_beats_pixels_on_real_faces(real_data):
     task = datasets.split(datasets.split(datasets.london(), 0).train, 1)
     model = unbraid.Disentangler(max_steps=250, drawing_steps=0, random_state=0).fit(task.train)

@@ -249,11 +249,3 @@ def test_bad_data_is_named(tiles, matcher):
             call()
     with pytest.raises(NotFittedError):
         quick_matcher().similarity(X, X)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
-def test_fits_on_cuda(new_tiles):
-    model = quick_matcher(device="cuda", noise=0.2, stacked_units=4, **LEARNING).fit(
-        *make_tiles(80)
-    )
-    assert subject_auroc(model, new_tiles[0], new_tiles[1].who) > 0.93

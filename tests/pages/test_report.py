@@ -56,6 +56,12 @@ def test_a_leak_through_confounded_labels_is_explained(model):
     assert "go together in this data" in notes(unbraid.evaluate(model, X[own_place], y[own_place]))
 
 
+def test_a_sample_of_pairs_is_said_to_be_one(model, result):
+    assert "sample" not in notes(result)
+    many = unbraid.evaluate(model, *make_tiles(260, seed=2))
+    assert "a sample of 1,500 of the 1,560 images" in notes(many)
+
+
 def test_subjects_seen_in_training_are_warned_of(model, new_tiles):
     assert "trained on 68 of these 80" in unbraid.evaluate(model, *make_tiles(80)).to_html()
     unknown = unbraid.evaluate(model, new_tiles[0], pairs=[(0, 3, 1), (6, 9, 1), (0, 7, 0)])

@@ -12,12 +12,14 @@ from unbraid import __version__
 from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
+from unbraid.cli.encode import encode
 from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
 from unbraid.cli.gallery import index, remove, search
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
-from unbraid.cli.use import encode, evaluate, verify
+from unbraid.cli.together import SHARED_COMMANDS, is_follower
+from unbraid.cli.use import evaluate, verify
 from unbraid.errors import InputError
 
 app = typer.Typer(
@@ -39,11 +41,13 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    if is_follower() and context.invoked_subcommand not in SHARED_COMMANDS:
+        raise typer.Exit  # Rank 0 does all of it.
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

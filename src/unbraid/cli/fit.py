@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.show import describe_data, note, progress_bar, show_validation
-from unbraid.errors import InputError, check_choice
+from unbraid.cli.together import shared
+from unbraid.errors import InputError, LostProcessError, check_choice
+
+if TYPE_CHECKING:
+    from unbraid.training import Team
 
 _MODELS = ("disentangler", "matcher")
 
@@ -100,46 +104,51 @@ def fit(
     random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""
-    options.check_output(out, data, labels, pairs)
-    estimator = _estimator(model, warm_start, context)
-    dataset = unbraid.read(
-        data,
-        labels,
-        pattern=pattern,
-        pairs=pairs,
-        factors=options.names(factors),
-        subject=estimator.subject_ if warm_start else subject or factor,
-        skip_bad=skip_bad,
-        image_size=estimator.image_size,
-        encoding=encoding,
-        **options.cropping(box, box_format, landmarks, crop_margin),
-    )
-    note(describe_data(unbraid.inspect(dataset)))
-    with _checkpoint(out, resume, checkpoint_seconds) as checkpoint:
-        with progress_bar() as callback:
-            estimator.fit(dataset, callback=callback, checkpoint=checkpoint)
-        estimator.set_params(warm_start=False).save(out)
-    show_validation(estimator)
-    note(f"Saved {out}")
-    if box or landmarks:
-        note("It takes images that are cropped in the same way. `unbraid crop` makes them.")
+    with shared() as team:
+        team.from_leader(lambda: options.check_output(out, data, labels, pairs))
+        estimator = _estimator(model, warm_start, context)
+        dataset = unbraid.read(
+            data,
+            labels,
+            pattern=pattern,
+            pairs=pairs,
+            factors=options.names(factors),
+            subject=estimator.subject_ if warm_start else subject or factor,
+            skip_bad=skip_bad,
+            image_size=estimator.image_size,
+            encoding=encoding,
+            **options.cropping(box, box_format, landmarks, crop_margin),
+        )
+        note(describe_data(unbraid.inspect(dataset)))
+        with _checkpoint(out, resume, checkpoint_seconds, team) as checkpoint:
+            with progress_bar() as callback:
+                estimator.fit(dataset, callback=callback, checkpoint=checkpoint)
+            if team.leads:
+                estimator.set_params(warm_start=False).save(out)
+        show_validation(estimator)
+        note(f"Saved {out}")
+        if box or landmarks:
+            note("It takes images that are cropped in the same way. `unbraid crop` makes them.")
 
 
 @contextmanager
-def _checkpoint(out: Path, resume: bool, seconds: float) -> Iterator["unbraid.Checkpoint"]:
+def _checkpoint(
+    out: Path, resume: bool, seconds: float, team: "Team"
+) -> Iterator["unbraid.Checkpoint"]:
     """A file beside the model, which goes once the model is safe."""
     path = out.with_name(f"{out.name}.checkpoint")
-    options.check_output(path)
+    team.from_leader(lambda: options.check_output(path))
     if resume:
         note(f"Resuming from {path}" if path.exists() else f"There is no {path}; starting afresh.")
     elif path.exists():
         note(f"Warning: {path} will be replaced. To go on from it, stop and add --resume.")
     try:
         yield unbraid.Checkpoint(path, resume, seconds)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, LostProcessError):
         note("Stopped. To go on, give the same command with --resume.")
         raise
-    path.unlink(missing_ok=True)
+    if team.leads:
+        path.unlink(missing_ok=True)
 
 
 def _estimator(

@@ -9,6 +9,7 @@ import unbraid
 from unbraid.cli import options
 from unbraid.cli.draw import save_figure
 from unbraid.cli.show import note, show_json, show_records
+from unbraid.cli.together import shared
 from unbraid.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -30,22 +31,29 @@ def index(
     thumbnails: Annotated[
         bool, Option(help="Whether a new gallery keeps small pictures for contact sheets.")
     ] = True,
+    precision: options.Precision = None,
 ) -> None:
     """Make a gallery to search, or add to one. Images that have gone from DATA are removed."""
-    options.check_output(out, model, data)
-    estimator = options.open_model(model)
-    if out.exists():
+
+    def begin() -> "Gallery":
+        options.check_output(out, model, data)
+        if not out.exists():
+            return unbraid.Gallery(options.open_model(model), factor, thumbnails=thumbnails)
         gallery = _open(out, model)
         if factor not in (None, gallery.factor):
             raise InputError(
                 f"{out} is searched by {gallery.factor!r}, not {factor!r}. Choose another --out."
             )
-    else:
-        gallery = unbraid.Gallery(estimator, factor, thumbnails=thumbnails)
-    changes = gallery.update(data, pattern, skip_bad=skip_bad)
-    gallery.save(out)
-    counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
-    note(f"Saved {out}, with {len(gallery)} images: {counts}")
+        return gallery
+
+    with shared() as team:
+        gallery = team.from_leader(begin)  # The others need not be able to see its file.
+        gallery.model.set_params(precision=precision or gallery.model.precision)
+        changes = gallery.update(data, pattern, skip_bad=skip_bad)
+    if team.leads:
+        gallery.save(out)
+        counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
+        note(f"Saved {out}, with {len(gallery)} images: {counts}")
 
 
 def search(
@@ -76,8 +84,8 @@ def search(
         _write_sheet(stored, names, array, hits, sheet)
     results = zip(names, ([hit._asdict() for hit in row] for row in hits), strict=True)
     if as_json:
-        shared = {"factor": hits.factor, "threshold": hits.threshold}
-        show_json([{"query": name, **shared, "hits": row} for name, row in results])
+        common = {"factor": hits.factor, "threshold": hits.threshold}
+        show_json([{"query": name, **common, "hits": row} for name, row in results])
     else:
         show_records(
             [

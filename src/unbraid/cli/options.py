@@ -43,6 +43,7 @@ Landmarks = Annotated[str | None, Option(help="Columns of points to align by: x1
 CropMargin = Annotated[float, Option("--crop-margin", help="Added to each side, as a share.")]
 Factor = Annotated[str | None, Option(help="The factor. By default, the model's own.")]
 Threshold = Annotated[float | None, Option(help="In place of the calibrated one.")]
+Precision = Annotated[str | None, Option(help=f"{PRECISION} By default, the model's own.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -1,7 +1,5 @@
-"""``unbraid encode``, ``verify`` and ``evaluate``."""
+"""``unbraid verify`` and ``evaluate``."""
 
-import csv
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,35 +12,6 @@ from unbraid.errors import InputError
 
 if TYPE_CHECKING:
     from unbraid import Disentangler, Matcher
-    from unbraid.estimators.network import Codes
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def encode(
-    model: options.Model,
-    data: options.Data,
-    out: Annotated[Path, Option(help="codes.npz, with an array per group, or codes.csv.")],
-    pattern: Annotated[str | None, Option(help="Encode only the files that fit.")] = None,
-    factors: Annotated[str | None, Option(help="In a table, the columns that are labels.")] = None,
-    skip_bad: options.SkipBad = False,
-) -> None:
-    """Write every image's codes."""
-    from unbraid.storage import atomic_write
-
-    options.check_output(out, model, data, suffixes=(".npz", ".csv"))
-    estimator = options.open_as(unbraid.Disentangler, model)
-    labelled = options.names(factors) or []
-    dataset = unbraid.read(
-        data, pattern=pattern, factors=labelled, subject=estimator.subject_, skip_bad=skip_bad
-    )
-    codes = estimator.encode(dataset)
-    with atomic_write(out) as file:
-        if out.suffix.lower() == ".npz":
-            file.write(_as_npz(dataset.names, codes))
-        else:
-            file.write(_as_csv(dataset.names, codes, list(estimator.get_feature_names_out())))
-    note(f"Saved the codes of {len(dataset)} images to {out}")
 
 
 def verify(
@@ -138,31 +107,3 @@ def _verdicts(
     first, second = ([locate(name, folder) for name in side] for side in zip(*pairs, strict=True))
     verdicts = model.verify(first, second, factor, threshold=threshold).to_dicts()
     return [{"a": a, "b": b, **verdict} for (a, b), verdict in zip(pairs, verdicts, strict=True)]
-
-
-def _as_npz(names: list[str], codes: "Codes") -> bytes:
-    import zipfile
-
-    import numpy as np
-
-    if "names" in codes:
-        raise InputError("A group called 'names' would hide the file names. Write a .csv.")
-    # Not np.savez, whose own arguments (file, allow_pickle) could be the name of a group.
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for key, array in {"names": np.array(names), **codes}.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-    return buffer.getvalue()
-
-
-def _as_csv(names: list[str], codes: "Codes", columns: list[str]) -> bytes:
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(["file", *map(_as_text, columns)])
-    for name, *groups in zip(names, *codes.values(), strict=True):
-        writer.writerow([_as_text(name), *(value for code in groups for value in code)])
-    return text.getvalue().encode(errors="surrogateescape")
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

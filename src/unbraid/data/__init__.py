@@ -6,7 +6,8 @@ from unbraid.data.dataset import Dataset
 from unbraid.data.factors import Factor, label_table, make_factors, pair_arrays
 from unbraid.data.inputs import InputFormat, Inputs
 from unbraid.data.pairs import DrawnPairs, PairSampler, Partners
-from unbraid.data.reader import read
+from unbraid.data.parts import Parts
+from unbraid.data.reader import read, survey
 from unbraid.data.splits import Split, hold_out
 
 __all__ = [
@@ -19,10 +20,12 @@ __all__ = [
     "Inputs",
     "PairSampler",
     "Partners",
+    "Parts",
     "Split",
     "hold_out",
     "label_table",
     "make_factors",
     "pair_arrays",
     "read",
+    "survey",
 ]

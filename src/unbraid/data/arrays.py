@@ -16,6 +16,7 @@ import scipy.sparse
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from unbraid.data import blocks
 from unbraid.data.dataset import Dataset
 from unbraid.data.grids import reading
 from unbraid.data.limits import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, check_limit
@@ -62,7 +63,12 @@ def read_array_file(path: Path, subject: str, *, find_labels: bool) -> Dataset:
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """A ``.npy`` or an IDX file."""
+    """A ``.npy`` or an IDX file. A large ``.npy`` is mapped, and so may be of any size."""
+    with reading(path, TokenError):
+        if not is_idx(path) and path.stat().st_size > blocks.MAX_HELD_BYTES:
+            with path.open("rb") as file:
+                _check_header(file, path)
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with reading(path, struct.error, TokenError), opener(path, "rb") as file:
         return _read_idx(file, path) if is_idx(path) else _read_npy(file, path)
@@ -98,21 +104,25 @@ def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _read_npy(file: IO[bytes], path: Path) -> NDArray[Any]:
-    """NumPy reads a header of any stated length, and then allocates whatever that states."""
+    check_limit(str(path), _check_header(file, path), MAX_ARRAY_BYTES, "bytes")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _check_header(file: IO[bytes], path: Path) -> int:
+    """The bytes that it claims. NumPy would read a header of any length, and allocate them."""
     is_short = npy.read_magic(file) == (1, 0)
     length = int.from_bytes(file.read(2 if is_short else 4), "little")
     check_limit(f"An array's header in {path}", length, MAX_HEADER_BYTES, "bytes")
     file.seek(npy.MAGIC_LEN)
     read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
-    check_limit(str(path), math.prod(shape) * max(1, dtype.itemsize), MAX_ARRAY_BYTES, "bytes")
     if dtype.hasobject:
         raise ValueError(
             "it holds Python objects, which only allow_pickle could load. Save text with "
             "array.astype(str)"
         )
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return int(math.prod(shape) * max(1, dtype.itemsize))
 
 
 def _read_idx(file: IO[bytes], path: Path) -> NDArray[Any]:

@@ -21,7 +21,7 @@ def spans(n_rows: int, size: int) -> list[slice]:
 
 def rows_per_block(array: NDArray[Any]) -> int:
     """A power of two, so that a block divides evenly into smaller ones."""
-    return 1 << max(1, _VALUES_PER_BLOCK // array[0].size).bit_length() - 1
+    return 1 << max(1, _VALUES_PER_BLOCK // max(1, array[:1].size)).bit_length() - 1
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

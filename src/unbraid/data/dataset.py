@@ -4,14 +4,35 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from unbraid.data.regions import Region
+from unbraid.data.blocks import selected
+from unbraid.decoding import Region
 from unbraid.errors import InputWarning, check_choice
+
+
+@dataclass(frozen=True)
+class Files(Sequence[Path]):
+    """Paths that are made when asked for. A million of them would take half a gigabyte."""
+
+    folder: Path
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, row: int) -> Path: ...
+    @overload
+    def __getitem__(self, row: slice) -> "Files": ...
+    def __getitem__(self, row: int | slice) -> "Path | Files":
+        if isinstance(row, slice):
+            return Files(self.folder, self.names[row])
+        return self.folder / self.names[row]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +60,17 @@ class Dataset:
         for factor, table in self.pairs.items():
             moved = np.column_stack([renumbered[table[:, :2]], table[:, 2]])
             pairs[factor] = moved[(moved >= 0).all(1)]
+        files = self.files
+        if isinstance(files, Files):
+            files = Files(files.folder, [files.names[row] for row in rows])
+        elif files is not None:
+            files = [files[row] for row in rows]
         return Dataset(
-            self.images[rows],
+            selected(self.images, rows),
             self.labels.iloc[rows].reset_index(drop=True),
             [self.names[row] for row in rows],
             pairs,
-            None if self.files is None else [self.files[row] for row in rows],
+            files,
             self.skipped,
         )
 
@@ -52,9 +78,7 @@ class Dataset:
         """Without the images of these names, which a warning counts and ``skipped`` records."""
         if not reasons:
             return self
-        examples = "; ".join(f"{name}: {why}" for name, why in [*reasons.items()][:3])
-        message = f"Left out {len(reasons)} of {len(self)} images ({examples}"
-        warnings.warn(message + "; ..." * (len(reasons) > 3) + ").", InputWarning, stacklevel=4)
+        warn_of_left_out(reasons, len(self))
         kept = self[[name not in reasons for name in self.names]]
         return replace(kept, skipped={**self.skipped, **reasons})
 
@@ -70,3 +94,10 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset(shape={self.images.shape}, labels={[*self.labels]}, pairs={[*self.pairs]})"
+
+
+def warn_of_left_out(reasons: Mapping[str, str], n_images: int) -> None:
+    if reasons:
+        examples = "; ".join(f"{name}: {why}" for name, why in [*reasons.items()][:3])
+        message = f"Left out {len(reasons)} of {n_images} images ({examples}"
+        warnings.warn(message + "; ..." * (len(reasons) > 3) + ").", InputWarning, stacklevel=5)

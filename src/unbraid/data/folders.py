@@ -1,14 +1,16 @@
 """The images below a folder, and the labels that their paths or metadata give."""
 
 import os
+import sys
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from unbraid.data.dataset import Dataset
+from unbraid.data.dataset import Dataset, Files
 from unbraid.data.label_files import read_labels
 from unbraid.data.names import NameIndex
 from unbraid.data.patterns import PathPattern
@@ -22,16 +24,19 @@ _CAMERA_SUFFIXES = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".
 
 def list_images(path: Path) -> Dataset:
     """The names and files of a folder or one image, with no pixels yet."""
-    folder, files = (path, _files_below(path)) if path.is_dir() else (path.parent, [path])
-    names = {file.relative_to(folder).as_posix(): file for file in files}
-    images = {name: file for name, file in names.items() if file.suffix.lower() in SUFFIXES}
-    skipped = {name: _NOT_AN_IMAGE for name in names if name not in images}
+    folder, names = (path, _names_below(path)) if path.is_dir() else (path.parent, [path.name])
+    images, skipped = [], {}
+    for name in names:
+        if name[name.rfind(".") :].lower() in SUFFIXES:
+            images.append(name)
+        else:
+            skipped[name] = _NOT_AN_IMAGE
     if photos := [name for name in skipped if name.lower().endswith(_CAMERA_SUFFIXES)]:
         message = f"Left out {listing(photos, limit=3)}. Convert them to JPEG or PNG."
         warnings.warn(message, InputWarning, stacklevel=3)
         skipped |= dict.fromkeys(photos, "a format that is not read")
     labels = pd.DataFrame(index=range(len(images)))
-    return Dataset(np.empty(len(images)), labels, [*images], {}, [*images.values()], skipped)
+    return Dataset(np.empty(len(images)), labels, images, {}, Files(folder, images), skipped)
 
 
 def labelled_by_pattern(data: Dataset, pattern: str) -> Dataset:
@@ -69,24 +74,21 @@ def labelled_by_metadata(data: Dataset, folder: Path, encoding: str | None) -> D
 
 
 def labelled_by_sub_folder(data: Dataset, factor: str) -> Dataset:
-    tops = [name.partition("/")[0] if "/" in name else None for name in data.names]
+    tops = [sys.intern(name.partition("/")[0]) if "/" in name else None for name in data.names]
     return replace(data, labels=pd.DataFrame({factor: tops})) if any(tops) else data
 
 
-def _files_below(folder: Path) -> list[Path]:
+def _names_below(folder: Path, prefix: str = "") -> Iterator[str]:
     """Sorted, and without what operating systems and editors hide there."""
-
-    def refuse(error: OSError) -> None:
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted((entry.name, entry.is_dir(), entry.is_symlink()) for entry in found)
+    except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(parent).resolve()
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and not here.is_relative_to((here / name).resolve())  # A link back up would loop.
-        ]
-        found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(found)
+    for name, is_folder, is_link in entries:
+        if name.startswith((".", "__MACOSX") if is_folder else "."):
+            continue
+        if not is_folder:
+            yield prefix + name
+        elif not (is_link and folder.resolve().is_relative_to((folder / name).resolve())):
+            yield from _names_below(folder / name, f"{prefix}{name}/")  # A link back up would loop.

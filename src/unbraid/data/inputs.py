@@ -17,7 +17,8 @@ from torch.nn import functional
 
 from unbraid.data import blocks
 from unbraid.data.dataset import Dataset
-from unbraid.data.pictures import ImageSize, Picture, height_and_width, load_pictures
+from unbraid.data.pictures import ImageSize, height_and_width, load_pictures
+from unbraid.decoding import Picture
 from unbraid.errors import InputError, InputWarning, listing
 
 Inputs: TypeAlias = ArrayLike | Tensor | Dataset | Picture | Sequence[Picture]
@@ -100,13 +101,10 @@ class InputFormat:
     def array(self, X: Inputs, owner: str = "the model") -> NDArray[Any]:
         """``X`` as a checked array in this format's range, with a batch axis."""
         if isinstance(X, Dataset) and X.files is not None and X.images.shape[1:] == self.shape:
-            return self._from_bytes(X.images)
+            return self.from_bytes(X.images)
         pictures = X.files if isinstance(X, Dataset) else _pictures(X)
         if pictures is not None:
-            if not self.is_picture:
-                raise InputError(f"This model takes arrays of shape {self.shape}, not image files.")
-            size, colour = (self.shape[0], self.shape[1]), self.tensor_shape[0] == 3
-            return self._from_bytes(load_pictures(pictures, size, colour).reshape(-1, *self.shape))
+            return self.from_bytes(load_pictures(pictures, *self.picture_kind()))
 
         array = _checked_array(X)
         if self.is_image and array.shape == self.shape:
@@ -145,6 +143,21 @@ class InputFormat:
         scaled = (images.astype(np.float32) - self.black) / (self.white - self.black)
         return np.asarray((scaled.clip(0, 1) * 255).round(), dtype=np.uint8)
 
+    def from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
+        """The inverse of `to_bytes`."""
+        images = images.reshape(-1, *self.shape)
+        if (self.black, self.white) == (0, 255):
+            return images
+        step = (self.white - self.black) / 255
+        parts = (part.astype(np.float32) * step + self.black for part in blocks.blocks(images))
+        return blocks.piled(parts, len(images), spill=True)
+
+    def picture_kind(self) -> tuple[tuple[int, int], bool]:
+        """The size to decode files at, and whether in colour."""
+        if not self.is_picture:
+            raise InputError(f"This model takes arrays of shape {self.shape}, not image files.")
+        return (self.shape[0], self.shape[1]), self.tensor_shape[0] == 3
+
     @property
     def _span(self) -> NDArray[np.float64]:
         span = np.subtract(self.high, self.low)
@@ -153,13 +166,6 @@ class InputFormat:
     @property
     def _peak(self) -> float:
         return max(-min(self.low), max(self.high))
-
-    def _from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
-        if (self.black, self.white) == (0, 255):
-            return images
-        step = (self.white - self.black) / 255
-        parts = (part.astype(np.float32) * step + self.black for part in blocks.blocks(images))
-        return blocks.piled(parts, len(images), spill=True)
 
     def _check_shape(self, array: NDArray[Any], owner: str) -> None:
         found = array.shape[1:]

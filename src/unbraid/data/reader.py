@@ -77,6 +77,22 @@ def read(
     """
     cropping = Cropping.asked(box, box_format, landmarks, margin)
     size = None if image_size is None else pictures.height_and_width(image_size)
+    data = survey(source, labels, pattern, pairs, factors, subject, encoding, cropping)
+    # Pixels come last, so that a mistake in a table shows before the slow part.
+    return data if data.files is None else _with_pixels(data, size, skip_bad)
+
+
+def survey(
+    source: str | os.PathLike[str],
+    labels: str | os.PathLike[str] | None = None,
+    pattern: str | None = None,
+    pairs: str | os.PathLike[str] | None = None,
+    factors: Sequence[str] | None = None,
+    subject: str | None = None,
+    encoding: str | None = None,
+    cropping: Cropping | None = None,
+) -> Dataset:
+    """`read`, but image files are only listed. Where there are ``files``, ``images`` is blank."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"read takes one path; got a {type(source).__name__}.")
     path, subject = Path(source), subject or FOLDER_FACTOR
@@ -102,9 +118,7 @@ def read(
             data = folders.labelled_by_sub_folder(data, subject)
     if cropping is not None:
         data = _cropped(data, cropping)
-    # Pixels come last, so that a mistake in a table shows before the slow part.
-    data = data.with_factors(factors)
-    return data if data.files is None else _with_pixels(data, size, skip_bad)
+    return data.with_factors(factors)
 
 
 def is_data(file: Path) -> bool:
@@ -182,14 +196,13 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
 
 
 def _with_pixels(data: Dataset, size: tuple[int, int] | None, skip_bad: bool) -> Dataset:
-    try:
-        return replace(data, images=pictures.load_pictures(data.files or [], size))
-    except pictures.UnreadableError as error:
-        if len(error.reasons) == len(data):
-            raise
-        if not skip_bad:
-            hint = "To leave them out, use --skip-bad (skip_bad=True)."
-            raise InputError(f"{error}\n{hint}") from error
-        data = data.without({data.names[row]: why for row, why in error.reasons.items()})
-    # Read again, since the bad files had a say in the common size.
-    return _with_pixels(data, size, skip_bad)
+    files = data.files or []
+    chosen = size or pictures.usual_size(files)
+    pixels, reasons = pictures.decode_pictures(files, chosen)
+    if reasons:
+        if len(reasons) == len(data) or not skip_bad:
+            raise pictures.unreadable(files, reasons, can_skip=len(reasons) < len(data))
+        data = data.without({data.names[row]: why for row, why in reasons.items()})
+        if size is None and pictures.usual_size(data.files or []) != chosen:
+            return _with_pixels(data, size, skip_bad)  # The bad files had a say in the size.
+    return replace(data, images=pixels)

@@ -1,7 +1,5 @@
 """The part of each picture to keep, from a box or from landmarks in the labels."""
 
-import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,54 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from unbraid.data.factors import as_numbers
+from unbraid.decoding import Region
 from unbraid.errors import InputError, check_choice, listing
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 # The side of the square about some landmarks, over their root-mean-square distance from their mean.
 _LANDMARK_ROOM = 5.0
-
-
-@dataclass(frozen=True)
-class Region:
-    """A rectangle of an image file, in pixels of the upright image. It stands in for the path."""
-
-    path: Path
-    x: float  # of the centre
-    y: float
-    width: float
-    height: float
-    angle: float = 0.0  # of its top edge, clockwise, in radians
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Whole pixels, (height, width)."""
-        return max(1, round(self.height)), max(1, round(self.width))
-
-    def cut(self, image: Image.Image) -> Image.Image:
-        """The rectangle, upright. What lies outside the image is black."""
-        if not (0 <= self.x <= image.width and 0 <= self.y <= image.height):
-            raise ValueError(
-                f"its region is centred at ({self.x:g}, {self.y:g}), outside the image of "
-                f"{image.width}x{image.height}"
-            )
-        if max(self.size) > 4 * max(image.size):
-            raise ValueError("its region is several times as large as the image")
-        (height, width), cos, sin = self.size, math.cos(self.angle), math.sin(self.angle)
-        left = self.x - (cos * width - sin * height) / 2
-        top = self.y - (sin * width + cos * height) / 2
-        matrix = (cos, -sin, left, sin, cos, top)
-        return image.transform(
-            (width, height), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC
-        )
 
 
 @dataclass(frozen=True)

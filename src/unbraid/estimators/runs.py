@@ -137,6 +137,6 @@ def _digest(arrays: Iterable[NDArray[Any]]) -> str:
     digest = hashlib.blake2b(digest_size=16)
     for array in arrays:
         digest.update(repr(array.shape).encode())
-        for block in blocks(array) if array.size else ():
+        for block in blocks(array):
             digest.update(block.tobytes())
     return digest.hexdigest()

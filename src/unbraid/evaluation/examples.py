@@ -115,7 +115,8 @@ def _analogies(trial: Trial, model: Matcher, name: str, sources: Rows) -> Plate:
 def _tile(trial: Trial, factor: Factor, row: int, mark: Mark, *more: str) -> Tile:
     input_format = trial.model.input_format_
     pixels = input_format.to_bytes(trial.array[row]) if input_format.is_picture else None
-    name = "#" * trial.names[row].isdecimal() + trial.names[row]  # Alone it would read as a label.
+    name = trial.names[row] if trial.names else str(row)
+    name = "#" * name.isdecimal() + name  # Alone it would read as a label.
     return Tile(pixels, [*filter(None, [_label(factor, row), *more, name])], mark)
 
 

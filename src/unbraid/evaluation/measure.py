@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from unbraid.data import Factor, Inputs
-from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.data.blocks import take
+from unbraid.data.factors import UNKNOWN, Mask, Rows
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.estimators.network import Array
 from unbraid.evaluation.exhibits import gather_exhibits
@@ -21,6 +22,7 @@ from unbraid.metrics import (
     separation,
     subject_blocks,
 )
+from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 
 _PROBE_FOLDS = 3
 
@@ -95,15 +97,21 @@ def _accuracy(model: Disentangler, factor: Factor, codes: Array) -> float | None
     known = {str(label): i for i, label in enumerate(model.classes_.get(factor.name, []))}
     positions = [known.get(str(label), UNKNOWN) for label in factor.classes]
     truth = np.array([*positions, UNKNOWN])[factor.labels]
-    if factor.numbers is not None or not (scored := truth != UNKNOWN).any():
+    if factor.numbers is not None or not len(rows := _some(truth != UNKNOWN)):
         return None
-    return float((nearest(codes[scored], model.prototypes_[factor.name]) == truth[scored]).mean())
+    return float((nearest(take(codes, rows), model.prototypes_[factor.name]) == truth[rows]).mean())
 
 
 def _mean_error(model: Disentangler, factor: Factor, codes: Array) -> float | None:
     if factor.numbers is None:
         return None
-    return float(np.nanmean(np.abs(factor.numbers - np.array(model._predict(factor.name, codes)))))
+    rows = _some(~np.isnan(factor.numbers))
+    guesses = np.array(model._predict(factor.name, take(codes, rows)))
+    return float(np.abs(factor.numbers[rows] - guesses).mean())
+
+
+def _some(known: Mask) -> Rows:
+    return at_most(np.flatnonzero(known), MAX_SCORED_ROWS)
 
 
 def _count_seen(model: Disentangler | Matcher, subject: Factor) -> int:

@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from unbraid.data import Dataset, Factor, Inputs, make_factors
+from unbraid.data.blocks import take
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.estimators import Disentangler, Matcher
@@ -32,7 +34,7 @@ class Trial:
 
     model: Disentangler | Matcher
     array: NDArray[Any]
-    names: list[str]
+    names: list[str] | None
     factors: dict[str, Factor]
     pairs: dict[str, Comparisons]  # for the factors that can be measured
     judges: dict[str, Judge]  # for those of them that the model scores
@@ -57,7 +59,7 @@ def make_trial(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> 
 
     codes, judges = {}, {}
     if isinstance(model, Disentangler):
-        codes = model.encode(array)
+        codes = model.network_.encode(array, model._dtype, spill=True)
         for name in (name for name in compared if name in codes):
             table, scores = partial(_cosines, codes[name]), compared[name].cosines(codes[name])
             judges[name] = Judge(table, scores, model.calibration_.get(name))
@@ -68,19 +70,21 @@ def make_trial(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> 
             f"The model's factors are {listing(model.calibration_)}, "
             f"but this data has labels or pairs for {listing(compared)}."
         )
-    names = X.names if isinstance(X, Dataset) else [*map(str, range(len(array)))]
+    names = X.names if isinstance(X, Dataset) else None
     return Trial(model, array, names, factors, compared, judges, codes)
 
 
 def _cosines(codes: Array, rows: Rows, columns: Rows) -> Array:
-    return unit_rows(codes[rows]) @ unit_rows(codes[columns]).T
+    return unit_rows(take(codes, rows)) @ unit_rows(take(codes, columns)).T
 
 
 def _matcher_as_judge(model: Matcher, array: NDArray[Any], pairs: Comparisons) -> Judge:
-    visible = model.network_.x_side.encode(array)
+    visible = model.network_.x_side.units(array, spill=True)
 
     def table(rows: Rows, columns: Rows) -> Array:
-        return model.network_.table(visible[rows], visible[columns])
+        return model.network_.table(
+            *(torch.from_numpy(take(visible, at)) for at in (rows, columns))
+        )
 
     return Judge(table, pairs.scores(table), model.calibration_.get(model.factor_))
 

@@ -7,6 +7,7 @@ from unbraid.evaluation.result import FactorEvaluation, Verdict
 from unbraid.evaluation.summary import confounds
 from unbraid.evaluation.trial import Trial
 from unbraid.metrics import Separation
+from unbraid.metrics.comparisons import MAX_ROWS
 
 # Rules of thumb, which docs/report.md states.
 _WORKED, _FAILED = 0.9, 0.7  # AUROC
@@ -100,6 +101,11 @@ def _caveats(
         )
     elif not (trial.model.classes_.get(subject) and trial.subject and trial.subject.classes):
         yield "Without labels for the subjects, there is no telling whether training saw them."
+    if sampled := [name for name, factor in own.items() if factor.sampled]:
+        yield (
+            f"All pairs would be too many, so those for {', '.join(sampled)} are among a sample "
+            f"of {MAX_ROWS:,} of the {table.n_images:,} images."
+        )
     if 0 < table.n_subjects < _FEW_TESTED:
         yield f"With only {table.n_subjects} values of {subject}, every figure is rough."
     for name, factor in own.items():

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.data.blocks import take
 from unbraid.data.factors import UNKNOWN, Factor, Mask, Rows
 
 MAX_ROWS = 1500  # about a million pairs
+MAX_SCORED_ROWS = 10_000  # for a share of rows, which is then good to a point
 _MIN_SETS = 100
 _BLOCK = 8192
 _TABLE_ROWS = 32
@@ -45,7 +47,7 @@ class Comparisons(NamedTuple):
         """The cosine of each pair's codes, measured from their mean if ``centred``."""
         used = np.zeros(len(codes), dtype=bool)
         used[self.first] = used[self.second] = True
-        rows, position = codes[used].astype(np.float32), used.cumsum() - 1
+        rows, position = take(codes, used).astype(np.float32), used.cumsum() - 1
         unit = unit_rows(rows - rows.mean(0) if centred else rows)
         first, second = position[self.first], position[self.second]
         if len(unit) <= MAX_ROWS:
@@ -77,6 +79,13 @@ def comparisons(factor: Factor, subject: Factor | None = None) -> Comparisons:
             keep = strangers
     sampled = len(rows) < factor.set_sizes.sum()
     return Comparisons(first[keep], second[keep], match[keep], bool(sampled))
+
+
+def at_most(rows: Rows, count: int) -> Rows:
+    """The rows, or a fixed sample of them."""
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 def sample_rows(factor: Factor) -> Rows:

@@ -10,7 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from unbraid.data.blocks import take
 from unbraid.data.factors import UNKNOWN, Mask, Rows
+from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 
 _MAX_FITTING_ROWS = 2000
 
@@ -39,13 +41,13 @@ def linear_probe(
     for fitting, scoring in splits:
         fitting = fitting[labels[fitting] != UNKNOWN]
         fitting = np.random.default_rng(0).permutation(fitting)[:_MAX_FITTING_ROWS]
-        scoring = scoring[np.isin(labels[scoring], labels[fitting])]
+        scoring = at_most(scoring[np.isin(labels[scoring], labels[fitting])], MAX_SCORED_ROWS)
         if len(scoring) and 1 < len(np.unique(labels[fitting])) <= len(fitting) / 2:
             probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, tol=1e-3))
             with threadpool_limits(1):  # Products this small run far slower on several threads.
-                probe.fit(codes[fitting], labels[fitting])
+                probe.fit(take(codes, fitting), labels[fitting])
             scored.append(scoring)
-            guesses.append(probe.predict(codes[scoring]))
+            guesses.append(probe.predict(take(codes, scoring)))
     if not scored:
         return None
     rows = np.concatenate(scored)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from unbraid.data.factors import Factor, Rows
 from unbraid.metrics.comparisons import Table, sample_rows, unit_rows
 
+_MAX_SCORES = 1 << 22  # held at once
+
 
 @dataclass(frozen=True)
 class Retrieval:
@@ -21,7 +23,7 @@ class Retrieval:
 def nearest(codes: NDArray[Any], candidates: NDArray[Any]) -> Rows:
     """For each code, the candidate with the highest cosine."""
     unit = unit_rows(candidates)
-    blocks = np.array_split(codes, 1 + len(codes) // 1024)
+    blocks = np.array_split(codes, 1 + len(codes) * max(len(unit), 4096) // _MAX_SCORES)
     return np.concatenate([(block @ unit.T).argmax(1) for block in blocks])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from unbraid.data.blocks import take
 from unbraid.data.factors import Factor
 from unbraid.metrics.comparisons import sample_rows
 
@@ -16,7 +17,7 @@ def explained_variance(codes: NDArray[Any], factor: Factor) -> NDArray[np.float6
     It is an adjusted R², so a factor with many values gains nothing by chance.
     """
     rows = sample_rows(factor)
-    units, sets = pd.DataFrame(codes[rows], dtype=float), factor.sets[rows]
+    units, sets = pd.DataFrame(take(codes, rows), dtype=float), factor.sets[rows]
     residuals = units - units.groupby(sets).transform("mean")
     within = (residuals**2).sum() / (len(rows) - len(np.unique(sets)))
     return (1 - within / units.var()).fillna(0).clip(0, 1).to_numpy()

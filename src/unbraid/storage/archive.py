@@ -2,17 +2,22 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from unbraid.errors import InputError
-from unbraid.storage.atomic import atomic_write
+from unbraid.storage.atomic import drafting
 
 FORMAT_VERSION = 1
+_SETTINGS = "settings"
+# A header holds 100 MB, and escaping can double the text. Longer settings become a tensor.
+_MAX_HEADER_SETTINGS = 40_000_000
 
 
 class Archive(NamedTuple):
@@ -38,12 +43,28 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         "format": "unbraid",
         "format_version": str(FORMAT_VERSION),
         "kind": archive.kind,
-        "settings": json.dumps(archive.settings, allow_nan=False),
     }
-    # Copied, since safetensors refuses tensors that share memory, as tied weights do.
-    tensors = {name: t.detach().cpu().contiguous().clone() for name, t in archive.tensors.items()}
-    with atomic_write(path) as file:
-        file.write(safetensors.torch.save(tensors, metadata))
+    tensors, settings = _unshared(archive.tensors), json.dumps(archive.settings, allow_nan=False)
+    if len(settings) <= _MAX_HEADER_SETTINGS:
+        metadata[_SETTINGS] = settings
+    else:
+        tensors[_SETTINGS] = torch.frombuffer(bytearray(settings, "ascii"), dtype=torch.uint8)
+    del settings
+    with drafting(path) as draft:
+        try:
+            safetensors.torch.save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as tied weights do. Only those are copied."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in plain.values())
+    return {
+        name: tensor.clone() if users[tensor.untyped_storage().data_ptr()] > 1 else tensor
+        for name, tensor in plain.items()
+    }
 
 
 def read_archive(path: str | os.PathLike[str]) -> Archive:
@@ -57,7 +78,8 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         ours = metadata.get("format") == "unbraid"
         if ours and (version := int(metadata["format_version"])) <= FORMAT_VERSION:
-            return Archive(metadata["kind"], json.loads(metadata["settings"]), tensors, version)
+            settings = metadata.get(_SETTINGS) or tensors.pop(_SETTINGS).numpy().tobytes()
+            return Archive(metadata["kind"], json.loads(settings), tensors, version)
     except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
         raise InputError(
             f"{path} is not an unbraid model or gallery, or is damaged ({error})."

@@ -1,7 +1,7 @@
 """Replace a file all at once, or not at all."""
 
 import os
-import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -26,17 +26,24 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Open a file beside ``path`` that takes its place only if the block finishes."""
+    with drafting(path) as draft, draft.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """`atomic_write`, for a writer that wants the name of a file."""
     check_writable(path)
     target = Path(path).resolve()  # Through a link, so that the link survives.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with _reporting(Path(path)):
-            with draft.open("xb") as file:
-                yield file
-                file.flush()
+            draft.touch(exist_ok=False)
+            mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+            yield draft
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
+            draft.chmod(mode)
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Joining the other processes that ``torchrun``, or a cluster's scheduler, has started."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
@@ -12,6 +12,7 @@ from unbraid.training.team import ALONE, Team, working_as
 
 # One member may still be reading a large folder long after another has finished.
 _PATIENCE = timedelta(hours=2)
+_ROLL_CALL = timedelta(seconds=10)
 
 
 @contextmanager
@@ -32,6 +33,20 @@ def distributed() -> Iterator[Team]:
         if is_joined:
             team = Team(torch.distributed.get_rank(), torch.distributed.get_world_size())
         yield stack.enter_context(working_as(team))
+
+
+def make_roll_call() -> Callable[[], bool]:
+    """A way to learn whether all members have come to one point, whatever else they wait for."""
+    channel = torch.distributed.new_group(backend="gloo", timeout=_ROLL_CALL)
+
+    def all_present() -> bool:
+        try:
+            torch.distributed.barrier(channel)
+        except RuntimeError:
+            return False
+        return True
+
+    return all_present
 
 
 def _join() -> None:

@@ -52,13 +52,16 @@ class Side(nn.Module):
         length = features.norm(dim=1, keepdim=True) / math.sqrt(self.n_visible)
         return features / length, length
 
-    @torch.no_grad()
     def encode(self, array: NDArray[Any]) -> Tensor:
         """The visible units of an array that the format has checked."""
-        parts = (
-            p for block in prepare(array, self.format, self.layer) for p in block.split(_INPUTS)
-        )
-        return torch.from_numpy(piled((self.visible(p).numpy() for p in parts), len(array)))
+        return torch.from_numpy(self.units(array))
+
+    @torch.no_grad()
+    def units(self, array: NDArray[Any], *, spill: bool = False) -> Array:
+        """`encode`, as an array. ``spill`` is `Pile`'s."""
+        prepared = prepare(array, self.format, self.layer)
+        parts = (self.visible(part).numpy() for block in prepared for part in block.split(_INPUTS))
+        return piled(parts, len(array), spill=spill)
 
     def mean_input(self) -> Tensor:
         return self.layer.decode(torch.zeros(1, self.layer.n_visible))

@@ -3,17 +3,17 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from unbraid.data import Dataset, InputFormat, Inputs
+from unbraid.data.blocks import Pile, blocks
 from unbraid.errors import InputError, listing
 
 _THUMBNAIL_SIDE = 64
@@ -37,12 +37,16 @@ def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> 
     checked = as_names(names)
     if len(checked) != len(array):
         raise InputError(f"There are {len(array)} images, but {len(checked)} names.")
-    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
-        raise InputError(f"Each image needs a name of its own; {listing(repeated)} repeat.")
+    check_distinct(checked)
     # A region of a file is not the file, and could never be found up to date with it.
     whole: Iterable[object] = files or [None] * len(array)
     sources = [str(absolute(file)) if isinstance(file, Path) else None for file in whole]
-    return [Entry(*parts) for parts in zip(checked, map(digest, array), sources, strict=True)]
+    return [Entry(*parts) for parts in zip(checked, digests(array), sources, strict=True)]
+
+
+def check_distinct(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Each image needs a name of its own; {listing(repeated)} repeat.")
 
 
 def as_names(names: object) -> list[str]:
@@ -57,8 +61,10 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-def digest(image: NDArray[Any]) -> str:
-    return hashlib.blake2b(image.astype("<f4").tobytes(), digest_size=12).hexdigest()
+def digests(array: NDArray[Any]) -> Iterator[str]:
+    for block in blocks(array):
+        for image in block.astype("<f4"):
+            yield hashlib.blake2b(image.tobytes(), digest_size=12).hexdigest()
 
 
 def thumbnail_shape(input_format: InputFormat) -> tuple[int, ...]:
@@ -74,13 +80,13 @@ def make_thumbnails(array: NDArray[Any], input_format: InputFormat, shape: torch
     """8-bit pictures, each of this shape."""
     if not shape.numel():
         return torch.empty(len(array), *shape, dtype=torch.uint8)
-    blocks = []
+    pile = Pile(len(array))
     for block in input_format.tensors(array):
         small = functional.interpolate(block, shape[:2], mode="bilinear", antialias=True)
         values = small.movedim(1, -1).reshape(-1, *shape).numpy()
         span = input_format.high[0] - input_format.low[0]
-        blocks.append(input_format.to_bytes(values * span + input_format.low[0]))
-    return torch.from_numpy(np.concatenate(blocks))
+        pile.add(input_format.to_bytes(values * span + input_format.low[0]))
+    return torch.from_numpy(pile.finish())
 
 
 def _paths(X: Inputs) -> list[Path] | None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unbraid.data import Inputs, read
+from unbraid.data import Inputs, Parts, survey
 from unbraid.errors import InputError, check_count, listing
 from unbraid.estimators.base import nest, nested
 from unbraid.estimators.disentangler import Disentangler
@@ -21,12 +21,13 @@ from unbraid.estimators.search.entries import (
     absolute,
     as_names,
     describe,
-    digest,
+    digests,
     make_thumbnails,
     thumbnail_shape,
 )
 from unbraid.estimators.search.hits import Hits
-from unbraid.estimators.search.indexes import empty_index
+from unbraid.estimators.search.indexes import appended, empty_index
+from unbraid.estimators.search.scanning import NOTHING, Encoded, scan
 from unbraid.estimators.verdicts import choose_threshold
 from unbraid.storage import Archive, write_archive
 
@@ -100,12 +101,12 @@ class Gallery:
             raise InputError(
                 f"The gallery already has {listing(taken)}. Use replace=True, or other names."
             )
-        self._change(taken, entries, array)
+        self._change(taken, self._encoded(entries, array))
         return self
 
     def remove(self, names: Iterable[object] | str) -> Self:
         """Take images out."""
-        self._change(self._known(names), [], None)
+        self._change(self._known(names), NOTHING)
         return self
 
     def update(
@@ -116,16 +117,12 @@ class Gallery:
         New and changed images are encoded, and those that have gone from ``source`` are removed.
         Images from elsewhere stay. ``pattern`` and ``skip_bad`` are as for `unbraid.read`.
         """
-        root, subject = absolute(source), self.model.subject_
-        data = read(source, pattern=pattern, factors=[], subject=subject, skip_bad=skip_bad)
-        array = self._index.as_items(data)
-        found = [
-            entry._replace(source=entry.source or str(root))
-            for entry in describe(data, array, None)
-        ]
-        old = {entry.name: entry for entry in self._entries}
+        root, old = absolute(source), {entry.name: entry for entry in self._entries}
+        data = survey(source, pattern=pattern, factors=[], subject=self.model.subject_)
+        parts = Parts(data, self._index.item_format, skip_bad=skip_bad)
+        found, fresh = scan(parts, str(root), old, self._encoded)
         self._check_clashes([(old[entry.name], entry) for entry in found if entry.name in old])
-        present = {entry.name for entry in found}
+        present = {entry.name for entry in found if entry.name in old}
         removed = [
             name
             for name, entry in old.items()
@@ -134,15 +131,8 @@ class Gallery:
             and Path(entry.source).is_relative_to(root)
             and (data.files is None or not Path(entry.source).exists())
         ]
-        fresh = [
-            row
-            for row, entry in enumerate(found)
-            if entry.name not in old or old[entry.name].digest != entry.digest
-        ]
-        changed = [found[row].name for row in fresh if found[row].name in old]
-        self._change(
-            removed + changed, [found[row] for row in fresh], array[fresh] if fresh else None
-        )
+        changed = [entry.name for entry in fresh.entries if entry.name in old]
+        self._change(removed + changed, fresh)
         for entry in found:  # An unchanged image may have moved with its folder.
             self._entries[self._rows[entry.name]] = entry
         return Changes([entry.name for entry in found if entry.name not in old], changed, removed)
@@ -216,16 +206,17 @@ class Gallery:
             raise ValueError("its names, codes and pictures differ in number")
         return gallery
 
-    def _change(
-        self, dropped: Sequence[str], added: list[Entry], array: NDArray[Any] | None
-    ) -> None:
+    def _encoded(self, entries: list[Entry], array: NDArray[Any]) -> Encoded:
+        pictures = make_thumbnails(array, self._index.item_format, self._thumbnails.shape[1:])
+        return Encoded(entries, self._index.encode(array), pictures)
+
+    def _change(self, dropped: Sequence[str], added: Encoded) -> None:
         kept = torch.ones(len(self), dtype=torch.bool)
         kept[[self._rows[name] for name in dropped]] = False
-        index, pictures = self._index.changed(kept, array), [self._thumbnails[kept]]
-        if array is not None:
-            pictures.append(make_thumbnails(array, index.item_format, self._thumbnails.shape[1:]))
-        self._index, self._thumbnails = index, torch.cat(pictures)
-        self._name([*itertools.compress(self._entries, kept.tolist()), *added])
+        rows = kept if dropped else slice(None)
+        index = self._index.changed(rows, added.codes if added.entries else self._index.codes[:0])
+        self._index, self._thumbnails = index, appended(self._thumbnails[rows], added.thumbnails)
+        self._name([*itertools.compress(self._entries, kept.tolist()), *added.entries])
 
     def _name(self, entries: list[Entry]) -> None:
         self._entries, self._rows = entries, {entry.name: row for row, entry in enumerate(entries)}
@@ -240,7 +231,7 @@ class Gallery:
         if entry.source is None or entry.source.lower().endswith(".npz"):
             return False
         try:
-            return digest(self._index.as_items(entry.source)[0]) != entry.digest
+            return next(digests(self._index.as_items(entry.source))) != entry.digest
         except InputError:
             return True
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.data import InputFormat, Inputs
+from unbraid.data.blocks import piled, take
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matching import Matcher
 from unbraid.estimators.search.ranking import top_columns
@@ -27,6 +28,7 @@ from unbraid.estimators.search.shortlist import (
 from unbraid.machines import Half
 from unbraid.machines.products import product
 from unbraid.metrics import unit_rows
+from unbraid.training import current_team
 
 _QUERY_BLOCK = 256
 _ITEM_BLOCK = 8192
@@ -50,8 +52,12 @@ class Index(ABC):
         """``X`` as the model reads items."""
 
     @abstractmethod
-    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
-        """The rows ``kept``, followed by the items ``added``."""
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        """The rows of ``codes`` that these items would have."""
+
+    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
+        """The rows ``kept``, followed by the codes ``new``."""
+        return replace(self, codes=appended(self.codes[kept], new))
 
     @abstractmethod
     def _search_block(
@@ -65,7 +71,9 @@ class Index(ABC):
 
     def restored(self, tensors: Mapping[str, Tensor]) -> Self:
         """This empty index, filled from storage."""
-        return replace(self, codes=torch.cat([self.codes, tensors["codes"]]))
+        return replace(
+            self, codes=tensors["codes"].view(len(tensors["codes"]), self.codes.shape[1])
+        )
 
     @torch.no_grad()
     def search(self, queries: NDArray[Any], k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
@@ -104,20 +112,17 @@ class CosineIndex(Index):
     def as_items(self, X: Inputs) -> NDArray[Any]:
         return self.model.as_array(X)
 
-    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
-        new = [] if added is None else [self._encode(added)]
-        return replace(self, codes=torch.cat([self.codes[kept], *new]))
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        network, dtype = self.model.network_, self.model._dtype
+        parts = (take(items, span) for span in self.item_format.spans(items))
+        codes = (unit_rows(network.encode(part, dtype)[self.factor]) for part in parts)
+        return torch.from_numpy(piled(codes, len(items)))
 
     def _search_block(
         self, queries: NDArray[Any], k: int, exhaustive: bool
     ) -> tuple[Tensor, Tensor]:
-        codes = self._encode(queries)
+        codes = self.encode(queries)
         return self._scan(lambda rows: product(codes, self.codes[rows].T), k)
-
-    def _encode(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(
-            unit_rows(self.model.network_.encode(array, self.model._dtype)[self.factor])
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +141,12 @@ class MatcherIndex(Index):
     def as_items(self, X: Inputs) -> NDArray[Any]:
         return self.model.as_array(X, second=True)
 
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        return self.model.network_.y_side.encode(items)
+
     @torch.no_grad()
-    def changed(self, kept: Tensor | slice, added: NDArray[Any] | None = None) -> Self:
-        new = self.codes[:0] if added is None else self.model.network_.y_side.encode(added)
-        codes, newcomers = torch.cat([self.codes[kept], new]), self.newcomers + len(new)
+    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
+        codes, newcomers = appended(self.codes[kept], new), self.newcomers + len(new)
         if len(codes) < _MIN_SKETCHED:
             return type(self)(codes, self.model)
         # Once most items are newer than the sketcher, it may no longer describe them.
@@ -201,10 +208,11 @@ class MatcherIndex(Index):
         scores = torch.from_numpy(self.model.network_.table(anchors, codes[sample]))
         sketcher = Sketcher.fit(anchors, codes[sample], scores)
         sketches = codes.new_empty(len(codes), sketcher.basis.shape[1])
-        sketches[sample], sketches[others] = (
-            sketcher.sketch(scores),
-            self._sketch(sketcher, codes[others]),
-        )
+        sketches[sample] = sketcher.sketch(scores)
+        parts = others.split(_ITEM_BLOCK)
+        found = current_team().map(lambda rows: self._sketch(sketcher, codes[rows]), parts)
+        for rows, part in zip(parts, found, strict=True):
+            sketches[rows] = part
         return sketcher, sketches
 
     def _sketch(self, sketcher: Sketcher, codes: Tensor) -> Tensor:
@@ -222,6 +230,11 @@ class MatcherIndex(Index):
             x = functional.normalize(x + torch.randn(x.shape, generator=generator) / 2)
             x *= x.shape[1] ** 0.5
         return x
+
+
+def appended(old: Tensor, new: Tensor) -> Tensor:
+    """Without a copy if either is empty, as the first is when a large gallery is made."""
+    return torch.cat([old, new]) if len(old) and len(new) else new if len(new) else old
 
 
 def empty_index(model: Disentangler | Matcher, factor: str) -> Index:

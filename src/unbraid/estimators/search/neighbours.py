@@ -64,7 +64,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         array = index.as_items(X)
         if len(array) != len(labels):
             raise InputError(f"There are {len(array)} images, but {len(labels)} labels.")
-        self._index, self._labels = index.changed(slice(None), array), numbers
+        self._index, self._labels = index.changed(slice(None), index.encode(array)), numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
         return self
 

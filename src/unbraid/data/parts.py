@@ -1,0 +1,55 @@
+"""A folder or an array, as one model reads it, a part at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.data.blocks import spans, take
+from unbraid.data.dataset import Dataset, warn_of_left_out
+from unbraid.data.factors import Rows
+from unbraid.data.inputs import InputFormat
+from unbraid.data.pictures import MANY, decode_pictures, unreadable
+
+_MAX_VALUES = 1 << 26  # in one part
+
+
+class Part(NamedTuple):
+    """The images of some rows, and why any others in their span could not be read."""
+
+    rows: Rows
+    array: NDArray[Any]
+    reasons: dict[int, str]
+
+
+class Parts:
+    """``data`` is what `survey` found. A file is decoded only when its part is loaded."""
+
+    def __init__(self, data: Dataset, input_format: InputFormat, *, skip_bad: bool) -> None:
+        self.data, self.format, self.skip_bad = data, input_format, skip_bad
+        self._array = input_format.array(data) if data.files is None else np.empty(0)
+
+    def spans(self, n_processes: int) -> list[slice]:
+        """Runs that cover every row once. Each process gets at least one, if there are enough."""
+        values = self._array[0].size if self._array.size else np.prod(self.format.shape)
+        size = int(np.clip(_MAX_VALUES // values, 1, 2 * MANY))
+        return spans(len(self.data), min(size, -(-len(self.data) // n_processes)))
+
+    def load(self, span: slice) -> Part:
+        rows = np.arange(span.start, span.stop)
+        if self.data.files is None:
+            return Part(rows, take(self._array, span), {})
+        files = self.data.files[span]
+        pixels, reasons = decode_pictures(files, *self.format.picture_kind())
+        if reasons and not self.skip_bad:
+            raise unreadable(files, reasons, can_skip=len(reasons) < len(self.data))
+        kept = np.delete(rows, [*reasons])
+        array = self.format.from_bytes(pixels) if len(kept) else pixels
+        return Part(kept, array, {span.start + place: why for place, why in reasons.items()})
+
+    def report(self, reasons: dict[int, str]) -> None:
+        """Say what all the parts left out, which must not be everything."""
+        if len(reasons) == len(self.data):
+            raise unreadable(self.data.files or [], reasons, can_skip=False)
+        names = self.data.names
+        warn_of_left_out({names[row]: why for row, why in reasons.items()}, len(self.data))

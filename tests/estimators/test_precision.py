@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import unbraid
+from benchmarks.speed import literal, ratios
+from tests.conftest import make_tiles, quick, quick_matcher
+from tests.processes import member
+from tests.test_storage import FIXTURES
+from unbraid import InputError, InputWarning
+from unbraid.training import CPU, Schedule, devices, train
+
+native = pytest.mark.skipif(not devices.has_bfloat16(CPU), reason="this processor lacks bfloat16")
+
+
+@native
+@pytest.mark.parametrize("features", ["pixels", "conv"])
+def test_bfloat16_is_the_default_and_gives_nearly_the_same_codes(tiles, features):
+    model = quick(features=features, max_steps=30).fit(*tiles)
+    assert model.settings_["precision"] == "bfloat16"
+    assert all(each.dtype == torch.float32 for each in model.network_.parameters())
+    tuned, exact = (model.set_params(precision=p).transform(tiles[0]) for p in ("auto", "float32"))
+    assert tuned.dtype == np.float32
+    assert 0 < np.linalg.norm(tuned - exact) < 0.02 * np.linalg.norm(exact)
+
+
+@native
+@pytest.mark.parametrize("name", member.GRADIENT_CASES)
+def test_the_gradient_in_bfloat16_points_the_same_way(monkeypatch, name):
+    exact, make = member.first_gradient(name)[0], member.GRADIENT_CASES[name]
+    monkeypatch.setitem(member.GRADIENT_CASES, name, lambda: make().set_params(precision="auto"))
+    assert 0 < (member.first_gradient(name)[0] - exact).norm() < 0.2 * exact.norm()
+
+
+@native
+def test_in_bfloat16_a_code_does_not_depend_on_the_other_rows():
+    X, y = make_tiles(100)
+    X = np.kron(X, np.ones((3, 3), np.uint8))
+    model = unbraid.Disentangler(max_steps=3, drawing_steps=0, random_state=0).fit(X, y)
+    whole = model.transform(X)
+    for rows in ([7], np.arange(599, 0, -9), slice(61, 590)):
+        assert_array_equal(model.transform(X[rows]), whole[rows])
+
+
+def test_bfloat16_is_never_emulated(tiles, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda _: False)
+    exact = quick(precision="float32").fit(*tiles).transform(tiles[0])
+    assert_array_equal(quick().fit(*tiles).transform(tiles[0]), exact)
+    with pytest.warns(InputWarning, match="float32 is used"):
+        assert_array_equal(quick(precision="bfloat16").fit(*tiles).transform(tiles[0]), exact)
+
+
+@pytest.mark.parametrize("make", [quick, quick_matcher, unbraid.RBM])
+def test_an_unknown_precision_is_refused(tiles, make):
+    with pytest.raises(InputError, match="'float32'"):
+        make(precision="float16").fit(*tiles)
+
+
+def test_a_model_that_was_stored_without_a_precision_stays_in_float32():
+    paths = [path for path in FIXTURES.glob("v1-*.unbraid") if "module" not in path.name]
+    assert {unbraid.load(path).precision for path in paths} == {"float32"}
+
+
+def test_the_benchmarks_literal_equations_are_our_mean_field():
+    machine = ratios.reed(20).cpu()
+    visible = torch.rand(9, 20)
+    expected = literal.Reed(machine).mean_field(visible, ratios.SWEEPS)[0]
+    torch.testing.assert_close(ratios.blocks_of_mean_field(machine, visible, "float32"), expected)
+
+
+def test_the_loop_moves_weights_as_pytorchs_own_optimiser_does():
+    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    inputs, schedule = torch.randn(8, 3), Schedule(12, 0.1, 0.3)
+    train(ours, lambda _: {"loss": ours(inputs).square().sum()}, schedule)
+    optimiser = torch.optim.AdamW(theirs.parameters(), weight_decay=0.3)
+    for step in range(12):
+        optimiser.zero_grad()
+        theirs(inputs).square().sum().backward()
+        optimiser.param_groups[0]["lr"] = schedule.rate(step)
+        optimiser.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
