@@ -31,7 +31,10 @@ JOBS = [
     "rotated_mnist",
     "relations",
     "search",
+    "speed precision race",
+    "speed ratios shares start-up scale processes",
 ]
+ON_EVERY_CORE = JOBS[-1:]
 
 
 def run(job: str) -> bool:
@@ -42,7 +45,8 @@ def run(job: str) -> bool:
         module, *arguments = job.split()
         command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
         one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # The thread count changes rounding.
-        done = subprocess.run(command, env=one_thread, stdout=subprocess.PIPE, check=False)
+        variables = None if job in ON_EVERY_CORE else one_thread
+        done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=False)
         if done.returncode == 0:
             tables.write_bytes(done.stdout)
     return tables.exists()

@@ -7,10 +7,10 @@ import argparse
 import timeit
 
 import numpy as np
-import torch
 
 import unbraid
 from benchmarks import synthetic
+from benchmarks.speed.timing import peak
 from benchmarks.tables import print_headings, print_row
 from unbraid.data import Augmentation
 
@@ -49,19 +49,13 @@ def report(name: str) -> None:
     print_row(
         name,
         f"{1000 * exhaustive:.1f} ms",
-        f"{operations / exhaustive / peak():.0%}",
+        f"{operations / exhaustive / peak('float32'):.0%}",
         f"{1000 * shortlist:.2f} ms",
         f"{exhaustive / shortlist:.1f}×",
         f"{recall:.4f}",
         f"{alone[0] / alone[1]:.1f}×",
         f"{building:.0f} s",
     )
-
-
-def peak() -> float:
-    """Operations a second in a large matrix product."""
-    square = torch.randn(2000, 2000)
-    return 2 * len(square) ** 3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=3))
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 python -m benchmarks.speed [ratios shares start-up precision race scale processes]
 """
 
-from benchmarks.speed import quality, ratios, shares
+from benchmarks.speed import quality, ratios, scale, shares
 from benchmarks.speed.timing import describe_hardware
 from benchmarks.tables import run_parts
 
@@ -13,6 +13,8 @@ PARTS = {
     "start-up": ratios.start_up,
     "precision": quality.precision,
     "race": quality.race,
+    "scale": scale.scale,
+    "processes": scale.processes,
 }
 
 if __name__ == "__main__":

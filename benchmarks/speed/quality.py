@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,25 +56,23 @@ def _ladder(first: float) -> Iterator[float]:
     return (first * 2 ** (rung / 2) for rung in range(9))
 
 
-def race(_: Path, folds: tuple[int, ...] = (0,)) -> None:
+def race(_: Path) -> None:
     """Both anneal their learning rate, so each budget needs a run of its own."""
+    task = datasets.split(datasets.pie(), 0)
+    usual = Disentangler(max_steps=2, drawing_steps=0).fit(task.train).settings_["augmentation"]
+
+    def net(seconds: float) -> tuple[float, float]:
+        embed = baselines.convolutional(task.train, Augmentation(**usual), seconds)
+        return baselines.subject_auroc(task.test, embed(task.test.images)), seconds
+
+    def ours(precision: str, steps: float) -> tuple[float, float]:
+        model = Disentangler(max_steps=round(steps), drawing_steps=0, precision=precision)
+        return timed(model, task)
+
     print_headings(f"To {GOAL} on PIE", "Time", "Speed against the net")
-    for fold in folds:
-        task = datasets.split(datasets.pie(), fold)
-        usual = Disentangler(max_steps=2, drawing_steps=0).fit(task.train).settings_["augmentation"]
-
-        def net(seconds: float, task: Task = task, usual: dict = usual) -> tuple[float, float]:
-            embed = baselines.convolutional(task.train, Augmentation(**usual), seconds)
-            return baselines.subject_auroc(task.test, embed(task.test.images)), seconds
-
-        net(0.1)  # Its first optimiser spends seconds on imports.
-        rival = _time_to_goal(net, _ladder(2))
-        print_row(f"Convolutional net, fold {fold}", f"{rival:.1f} s", "")
-        for each in PRECISIONS:
-
-            def ours(steps: float, task: Task = task, each: str = each) -> tuple[float, float]:
-                model = Disentangler(max_steps=round(steps), drawing_steps=0, precision=each)
-                return timed(model, task)
-
-            seconds = _time_to_goal(ours, _ladder(50))
-            print_row(f"Disentangler, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
+    net(0.1)  # Its first optimiser spends seconds on imports.
+    rival = _time_to_goal(net, _ladder(2))
+    print_row("Convolutional net", f"{rival:.1f} s", "")
+    for each in PRECISIONS:
+        seconds = _time_to_goal(partial(ours, each), _ladder(50))
+        print_row(f"Disentangler, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")

@@ -1,0 +1,114 @@
+"""Whole commands on large data, and in several processes. Memory is read as Linux reports it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from benchmarks import synthetic
+from benchmarks.tables import print_headings, print_row
+
+SIZES = (100_000, 1_000_000)
+SHIFTS = [(down, right) for down in (-1, 1) for right in (-4, -2, 0, 2, 4)]
+# The default number of steps grows with the data, and would hide what the data itself costs.
+COMMANDS = {
+    "fit": "fit {data} {labels} --max-steps 300 --drawing-steps 0 --out model",
+    "encode": "encode model {data} --out codes.npz",
+    "index": "index model {data} --out gallery",
+    "evaluate": "evaluate model {data} {labels} --report report.html",
+}
+SOURCES = {
+    "Folder": {"data": "images", "labels": "--pattern {subject}/{shift}.png"},
+    "Array": {"data": "images.npy", "labels": "--labels labels.csv"},
+}
+# Not getrusage, whose peak starts from that of the parent.
+_WITH_PEAK = """
+import atexit, shutil, unbraid.cli
+atexit.register(shutil.copyfile, "/proc/self/status", "status")
+unbraid.cli.main()
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    result_bytes: int
+
+
+def write_data(folder: Path, n_images: int) -> None:
+    """Digits, and then their transposes, each a subject of its own in ten places."""
+    digits, n_subjects = synthetic.digits()[0].astype(np.uint8), n_images // len(SHIFTS)
+    subjects = np.concatenate([digits, digits.swapaxes(1, 2)])[:n_subjects]
+    images = np.stack([np.roll(subjects, shift, (1, 2)) for shift in SHIFTS], axis=1)
+    np.save(folder / "images.npy", images.reshape(n_images, 28, 28))
+    labels = pd.MultiIndex.from_product([range(n_subjects), "abcdefghij"])
+    labels.to_frame(name=["subject", "shift"]).to_csv(folder / "labels.csv", index=False)
+    for (subject, shift), image in zip(labels, images.reshape(-1, 28, 28), strict=True):
+        (parent := folder / "images" / str(subject)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(parent / f"{shift}.png", compress_level=1)
+
+
+def seconds_of(launcher: list[str], command: str, folder: Path, **variables: str) -> float:
+    """``command`` ends with its result, which is made afresh."""
+    arguments = command.split()
+    (folder / arguments[-1]).unlink(missing_ok=True)
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *launcher, *arguments],
+        cwd=folder,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start
+
+
+def cost(command: str, folder: Path) -> Cost:
+    seconds = seconds_of(["-c", _WITH_PEAK], command, folder)
+    kilobytes = (folder / "status").read_text().partition("VmHWM:")[2].split()[0]
+    return Cost(seconds, 1024 * int(kilobytes), (folder / command.split()[-1]).stat().st_size)
+
+
+def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
+    headings = ("Time", "Ratio", "Peak memory, MB", "Its growth", "The result's growth")
+    print_headings(f"{sizes[0]:,} images, and {sizes[1]:,}", *headings)
+    with tempfile.TemporaryDirectory() as root:
+        folders = [Path(root, str(size)) for size in sizes]
+        for folder, size in zip(folders, sizes, strict=True):
+            folder.mkdir()
+            write_data(folder, size)
+        for source, words in SOURCES.items():
+            for name, command in COMMANDS.items():
+                few, many = (cost(command.format(**words), folder) for folder in folders)
+                print_row(
+                    f"{source}, `{name}`",
+                    f"{few.seconds:.0f} s, {many.seconds:.0f} s",
+                    f"{many.seconds / few.seconds:.1f}×",
+                    f"{few.peak_bytes / 1e6:,.0f}, {many.peak_bytes / 1e6:,.0f}",
+                    f"{(many.peak_bytes - few.peak_bytes) / 1e6:,.0f}",
+                    f"{(many.result_bytes - few.result_bytes) / 1e6:,.0f}",
+                )
+
+
+def processes(_: Path) -> None:
+    """Each process has one thread, as if it had a machine of that size to itself."""
+    print_headings(f"{SIZES[0]:,} files", "One process", "Two", "Speed-up")
+    torchrun = "-m torch.distributed.run --standalone --nproc-per-node 2"
+    with tempfile.TemporaryDirectory() as root:
+        write_data(Path(root), SIZES[0])
+        for name in ("fit", "encode", "index"):
+            command = COMMANDS[name].format(**SOURCES["Folder"])
+            one, two = (
+                seconds_of(launcher.split(), command, Path(root), OMP_NUM_THREADS="1")
+                for launcher in ("-m unbraid", f"{torchrun} -m unbraid")
+            )
+            print_row(f"`{name}`", f"{one:.0f} s", f"{two:.0f} s", f"{one / two:.2f}×")
