@@ -59,7 +59,8 @@ def test_an_unknown_precision_is_refused(tiles, make):
 
 def test_a_model_that_was_stored_without_a_precision_stays_in_float32():
     paths = [path for path in FIXTURES.glob("v1-*.unbraid") if "module" not in path.name]
-    assert {unbraid.load(path).precision for path in paths} == {"float32"}
+    models = [getattr(stored, "model", stored) for stored in map(unbraid.load, paths)]
+    assert {model.precision for model in models} == {"float32"}
 
 
 def test_the_benchmarks_literal_equations_are_our_mean_field():

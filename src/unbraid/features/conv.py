@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from unbraid.features.filters import blur
 from unbraid.features.layer import FirstLayer, computing_in
@@ -39,7 +40,7 @@ class Convolutional(FirstLayer):
             stride = 2 if max(height, width) > 64 else 1
             stages += [
                 nn.Conv2d(channels, filters, 3 * stride - stride // 2, stride, stride, bias=False),
-                nn.MaxPool2d(2, ceil_mode=True),
+                _Pool(),
                 nn.BatchNorm2d(filters),
                 nn.ReLU(inplace=True),
             ]
@@ -84,6 +85,16 @@ class Convolutional(FirstLayer):
     def components(self, visible: Tensor) -> Tensor:
         """The units that hold the pixels."""
         return visible[:, N_LEARNED:]
+
+
+class _Pool(nn.Module):
+    """The greatest of each 2×2. PyTorch's own always notes where it was, at thrice the cost."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.requires_grad or maps.shape[2] % 2 or maps.shape[3] % 2:
+            return functional.max_pool2d(maps, 2, ceil_mode=True)
+        rows = torch.maximum(maps[:, :, ::2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., ::2], rows[..., 1::2])
 
 
 class _Dropout(nn.Module):

@@ -86,10 +86,12 @@ class Objective:
 
     def _terms(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         settings, share = self.settings, self.divide(len(batch.visible))
-        own = self.infer(batch.visible[share.own])
+        uses_codes = bool(settings.swap or settings.per_group)
+        with torch.set_grad_enabled(uses_codes and torch.is_grad_enabled()):
+            own = self.infer(batch.visible[share.own])
         if settings.likelihood:
             yield "likelihood", settings.likelihood * self._likelihood(batch, share, own)
-        if not (settings.swap or settings.per_group):
+        if not uses_codes:
             return
         posterior = State(batch.visible, _gathered(own.hidden, share), {})
         if settings.swap:
