@@ -48,7 +48,7 @@ def write_data(folder: Path, n_images: int) -> None:
     subjects = np.concatenate([digits, digits.swapaxes(1, 2)])[:n_subjects]
     images = np.stack([np.roll(subjects, shift, (1, 2)) for shift in SHIFTS], axis=1)
     np.save(folder / "images.npy", images.reshape(n_images, 28, 28))
-    labels = pd.MultiIndex.from_product([range(n_subjects), "abcdefghij"])
+    labels = pd.MultiIndex.from_product([range(n_subjects), [*"abcdefghij"]])
     labels.to_frame(name=["subject", "shift"]).to_csv(folder / "labels.csv", index=False)
     for (subject, shift), image in zip(labels, images.reshape(-1, 28, 28), strict=True):
         (parent := folder / "images" / str(subject)).mkdir(parents=True, exist_ok=True)
