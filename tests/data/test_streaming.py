@@ -92,6 +92,17 @@ def test_reading_a_map_loses_no_change_to_it(tmp_path, mode):
     assert (mapped == 7).all()
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_scattered_rows_of_a_map_come_in_the_order_asked(tmp_path, monkeypatch, order):
+    monkeypatch.setattr(blocks, "_HUGE_PAGE", 16)
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "a.npy", held := np.asarray(rng.random((300, 3)), order=order))
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    for rows in (rng.integers(-300, 300, 200), rng.random(300) < 0.5, np.arange(0), np.s_[9:0:-2]):
+        assert_array_equal(blocks.take(mapped, rows), held[rows])
+        assert_array_equal(blocks.take(mapped[::-1], rows), held[::-1][rows])
+
+
 @pytest.mark.parametrize("make", [quick, quick_matcher])
 @pytest.mark.parametrize("features", ["pixels", "conv"])
 def test_a_streamed_fit_and_evaluation_equal_those_in_memory(

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from unbraid.errors import InputError
 
 MAX_HELD_BYTES = 256 * 2**20  # A working array that is larger goes to disk.
 _VALUES_PER_BLOCK = 1 << 22
+_HUGE_PAGE, _MAX_PAGES = 2 * 2**20, 32
 
 
 def spans(n_rows: int, size: int) -> list[slice]:
@@ -29,17 +30,22 @@ def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (take(array, span) for span in spans(len(array), rows_per_block(array)))
 
 
-def take(array: NDArray[Any], rows: Any) -> NDArray[Any]:
+def take(array: NDArray[Any], rows: slice | ArrayLike) -> NDArray[Any]:
     """``array[rows]``. If the array maps a file, the pages that were read are handed back."""
-    owner: Any = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    # A copy-on-write map holds changes that its file does not.
-    if not (isinstance(owner.base, mmap.mmap) and getattr(owner, "mode", "c") != "c"):
-        return np.asarray(array[rows])
-    taken = np.array(array[rows])
-    if hasattr(mmap, "MADV_DONTNEED"):
-        owner.base.madvise(mmap.MADV_DONTNEED)
+    index = rows if isinstance(rows, slice) else np.asarray(rows)
+    if (pages := _pages_of(array)) is None:
+        return np.asarray(array[index])
+    if isinstance(index, slice):
+        taken = np.array(array[index])
+        pages.madvise(mmap.MADV_DONTNEED)
+        return taken
+    index = np.flatnonzero(index) if index.dtype == bool else index
+    taken = np.empty((len(index), *array.shape[1:]), array.dtype)
+    # Reading a row can bring in a huge page, so scattered rows are read a few pages at a time.
+    turns = np.unique(index * array.strides[0] // _HUGE_PAGE, return_inverse=True)[1] // _MAX_PAGES
+    for turn in np.unique(turns):
+        taken[turns == turn] = array[index[turns == turn]]
+        pages.madvise(mmap.MADV_DONTNEED)
     return taken
 
 
@@ -102,6 +108,16 @@ def selected(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         return take(array, rows)
     parts = (take(array, rows[span]) for span in spans(len(rows), rows_per_block(array)))
     return piled(parts, len(rows), spill=True)
+
+
+def _pages_of(array: NDArray[Any]) -> mmap.mmap | None:
+    """The map behind the array, if its pages can be dropped and read again."""
+    owner: Any = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    # A copy-on-write map holds changes that its file does not.
+    is_safe = getattr(owner, "mode", "c") != "c" and hasattr(mmap, "MADV_DONTNEED")
+    return owner.base if is_safe and isinstance(owner.base, mmap.mmap) else None
 
 
 def _temporary_file(size: int) -> IO[bytes]:

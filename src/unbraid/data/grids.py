@@ -10,6 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,6 +128,7 @@ def _split(text: str, is_landmark: Callable[[str], bool]) -> Iterable[list[str]]
     return rows(max((each for each in "\t;|," if each in text), key=landmarks, default=","))
 
 
+@lru_cache(maxsize=1024)  # So that a label is held once, and not once for each row.
 def _clean(cell: str) -> str:
     """Fixed-width exports pad with NULs."""
     return unicodedata.normalize("NFC", cell).strip().strip("\0")

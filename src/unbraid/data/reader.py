@@ -170,7 +170,7 @@ def _labelled(
     data: Dataset, path: Path, folder: Path | None, subject: str, encoding: str | None
 ) -> Dataset:
     if not arrays.is_single_array(path):
-        nameless = data.names == [str(row) for row in range(len(data))]
+        nameless = all(name == str(row) for row, name in enumerate(data.names))
         index = NameIndex(data.names, folder)
         table = read_labels(path, index, len(data), encoding, nameless=nameless)
     elif folder is None:
