@@ -11,7 +11,7 @@ from benchmarks import baselines, datasets
 from benchmarks.datasets import Task, subject_numbers
 from benchmarks.speed.timing import DEVICE, PRECISIONS
 from benchmarks.tables import print_headings, print_row
-from unbraid import Disentangler, Matcher
+from unbraid import Dataset, Disentangler, Matcher
 from unbraid.data import Augmentation
 from unbraid.metrics import auroc
 
@@ -22,7 +22,7 @@ def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
     """The test AUROC, and the processor's time for the whole fit; on a GPU, the clock's."""
     clock = time.process_time if DEVICE.type == "cpu" else time.perf_counter
     start = clock()
-    model.set_params(device=str(DEVICE), random_state=0).fit(task.train)
+    model.set_params(device=str(DEVICE)).fit(task.train)
     seconds, subjects = clock() - start, subject_numbers(task.test)
     upper = np.triu_indices(len(subjects), k=1)
     return auroc(model.pairwise(task.test)[upper], (subjects[:, None] == subjects)[upper]), seconds
@@ -33,18 +33,25 @@ def precision(_: Path) -> None:
         print("\nThis hardware has no bfloat16, so what it costs is unmeasured.")
         return
     print_headings("bfloat16 against float32", "Change in AUROC", "In each fold", "Speed of fit")
-    for model in (Disentangler(drawing_steps=0), Matcher()):
-        for name, data in (("London", datasets.london()), ("PIE", datasets.pie())):
-            tasks = (datasets.split(data, fold) for fold in range(datasets.FOLDS))
-            runs = [[timed(model.set_params(precision=p), t) for p in PRECISIONS] for t in tasks]
-            aurocs, seconds = np.transpose(runs)  # each (precision, fold)
-            changes = aurocs[0] - aurocs[1]
-            print_row(
-                f"{type(model).__name__}, {name}",
-                f"{changes.mean():+.4f}, to {aurocs[0].mean():.3f}",
-                ", ".join(f"{change:+.4f}" for change in changes),
-                f"{seconds[1].sum() / seconds[0].sum():.2f}×",
-            )
+    sets = {"London": datasets.london(), "PIE": datasets.pie()}
+    for model in (Disentangler(drawing_steps=0, random_state=0), Matcher(random_state=0)):
+        for name, data in sets.items():
+            compare(f"{type(model).__name__}, {name}", model, data)
+    for seed in (1, 2):  # The Matcher varies most from run to run on London.
+        compare(f"Matcher, London, seed {seed}", Matcher(random_state=seed), sets["London"])
+
+
+def compare(what: str, model: Disentangler | Matcher, data: Dataset) -> None:
+    tasks = (datasets.split(data, fold) for fold in range(datasets.FOLDS))
+    runs = [[timed(model.set_params(precision=p), task) for p in PRECISIONS] for task in tasks]
+    aurocs, seconds = np.transpose(runs)  # each (precision, fold)
+    changes = aurocs[0] - aurocs[1]
+    print_row(
+        what,
+        f"{changes.mean():+.4f}, to {aurocs[0].mean():.3f}",
+        ", ".join(f"{change:+.4f}" for change in changes),
+        f"{seconds[1].sum() / seconds[0].sum():.2f}×",
+    )
 
 
 def _time_to_goal(run: Callable[[float], tuple[float, float]], budgets: Iterator[float]) -> float:
@@ -67,7 +74,7 @@ def race(_: Path) -> None:
 
     def ours(precision: str, steps: float) -> tuple[float, float]:
         model = Disentangler(max_steps=round(steps), drawing_steps=0, precision=precision)
-        return timed(model, task)
+        return timed(model.set_params(random_state=0), task)
 
     print_headings(f"To {GOAL} on PIE", "Time", "Speed against the net")
     net(0.1)  # Its first optimiser spends seconds on imports.
