@@ -1,5 +1,6 @@
 """What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +17,8 @@ from unbraid.data import Augmentation
 from unbraid.metrics import auroc
 
 GOAL = 0.97
+# The net holds out nobody to calibrate on, and erases nothing.
+_SETTINGS = {"": {}, ", matching only": {"validation_fraction": 0, "erase": False}}
 
 
 def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
@@ -60,7 +63,7 @@ def _time_to_goal(run: Callable[[float], tuple[float, float]], budgets: Iterator
 
 
 def _ladder(first: float) -> Iterator[float]:
-    return (first * 2 ** (rung / 2) for rung in range(9))
+    return (first * 2 ** (rung / 4) for rung in range(17))
 
 
 def race(_: Path) -> None:
@@ -72,14 +75,14 @@ def race(_: Path) -> None:
         embed = baselines.convolutional(task.train, Augmentation(**usual), seconds)
         return baselines.subject_auroc(task.test, embed(task.test.images)), seconds
 
-    def ours(precision: str, steps: float) -> tuple[float, float]:
-        model = Disentangler(max_steps=round(steps), drawing_steps=0, precision=precision)
-        return timed(model.set_params(random_state=0), task)
+    def ours(model: Disentangler, steps: float) -> tuple[float, float]:
+        return timed(model.set_params(max_steps=round(steps)), task)
 
     print_headings(f"To {GOAL} on PIE", "Time", "Speed against the net")
     net(0.1)  # Its first optimiser spends seconds on imports.
-    rival = _time_to_goal(net, _ladder(2))
+    rival = _time_to_goal(net, _ladder(4))
     print_row("Convolutional net", f"{rival:.1f} s", "")
-    for each in PRECISIONS:
-        seconds = _time_to_goal(partial(ours, each), _ladder(50))
-        print_row(f"Disentangler, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
+    for (name, settings), each in itertools.product(_SETTINGS.items(), PRECISIONS):
+        model = Disentangler(drawing_steps=0, precision=each, random_state=0, **settings)
+        seconds = _time_to_goal(partial(ours, model), _ladder(50))
+        print_row(f"Disentangler{name}, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
