@@ -156,7 +156,12 @@ def test_the_shortlist_survives_changes_and_storage(large, tmp_path):
     loaded.remove(range(0, 3000, 3)).add(partners[:50], [f"q{row}" for row in range(50)])
     assert recall(loaded, queries) >= 0.99
     assert recall(loaded, queries, k=40) >= 0.99
-    assert np.mean(loaded.search(queries[:50], 1).names[:, 0] == loaded.names[-50:]) > 0.9
+    kept = np.delete(make_rolls(4001, seed=1)[0], range(0, 3000, 3), axis=0)
+    best = loaded.model.pairwise(queries[:50], np.concatenate([kept, partners[:50]])).argmax(1)
+    assert (best >= len(kept)).sum() > 25
+    assert (
+        np.mean(loaded.search(queries[:50], 1).names[:, 0] == np.array(loaded.names)[best]) > 0.97
+    )
 
 
 def test_a_shortlist_of_copies_of_one_image(roller):
