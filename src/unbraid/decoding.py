@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,26 @@ MAX_PIXELS = 170_000_000  # in one image
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 _ORIENTATION_TAG = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
+
+
+@dataclass(frozen=True)
+class Files(Sequence[Path]):
+    """Paths that are made when asked for. A million of them would take half a gigabyte."""
+
+    folder: Path
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, row: int) -> Path: ...
+    @overload
+    def __getitem__(self, row: slice) -> "Files": ...
+    def __getitem__(self, row: int | slice) -> "Path | Files":
+        if isinstance(row, slice):
+            return Files(self.folder, self.names[row])
+        return self.folder / self.names[row]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What is done for data that is too large to hold, tried on small data under a small limit."""
 
+import pickle
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from PIL import Image
 
 import unbraid
 from tests.conftest import quick, quick_matcher, write_folder
-from unbraid import InputError, InputWarning
+from unbraid import InputError, InputWarning, decoding
 from unbraid.data import blocks
 from unbraid.storage import read_archive
 
@@ -57,9 +58,11 @@ def test_files_that_are_decoded_in_parallel_keep_their_rows(
         assert data.images[-1, 0, 0].tolist() == [255, 0, 0]
 
 
-def test_a_worker_that_decodes_does_not_load_pytorch():
-    script = "import sys, unbraid.decoding; print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+def test_a_worker_that_decodes_does_not_load_pytorch(tmp_path, tiles):
+    write_folder(tmp_path, *tiles)
+    job = pickle.dumps((decoding.each_in_worker, unbraid.read(tmp_path).files[:5]))
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], input=job).strip() == b"False"
 
 
 def test_too_little_temporary_space_is_found_at_once(tmp_path, monkeypatch, tiles, little_room):

@@ -4,35 +4,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.data.blocks import selected
-from unbraid.decoding import Region
+from unbraid.decoding import Files, Region
 from unbraid.errors import InputWarning, check_choice
-
-
-@dataclass(frozen=True)
-class Files(Sequence[Path]):
-    """Paths that are made when asked for. A million of them would take half a gigabyte."""
-
-    folder: Path
-    names: Sequence[str]
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    @overload
-    def __getitem__(self, row: int) -> Path: ...
-    @overload
-    def __getitem__(self, row: slice) -> "Files": ...
-    def __getitem__(self, row: int | slice) -> "Path | Files":
-        if isinstance(row, slice):
-            return Files(self.folder, self.names[row])
-        return self.folder / self.names[row]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unbraid.data.dataset import Dataset, Files
+from unbraid.data.dataset import Dataset
 from unbraid.data.label_files import read_labels
 from unbraid.data.names import NameIndex
 from unbraid.data.patterns import PathPattern
 from unbraid.data.pictures import SUFFIXES
+from unbraid.decoding import Files
 from unbraid.errors import InputError, InputWarning, listing
 
 METADATA = "metadata.csv"
