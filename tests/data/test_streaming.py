@@ -65,6 +65,7 @@ def test_a_worker_that_decodes_does_not_load_pytorch(tmp_path, tiles):
     assert subprocess.check_output([sys.executable, "-c", script], input=job).strip() == b"False"
 
 
+@pytest.mark.filterwarnings("error")
 def test_too_little_temporary_space_is_found_at_once(tmp_path, monkeypatch, tiles, little_room):
     little_room()
     write_folder(tmp_path, *tiles)

@@ -1,8 +1,10 @@
 """Image files and PIL images to one array of 8-bit pixels."""
 
 import io
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median_low
@@ -126,10 +128,12 @@ def _in_parallel(
     if n_workers > 1 and len(pictures) >= MANY:
         work, backend = partial(delayed(decoding.each_in_worker), Path.cwd()), "loky"
     with decoding.trusting_our_limit():
+        # If the caller stops, it has a better reason to give than joblib's count of unused tasks.
+        warnings.filterwarnings("ignore", r"\d+ tasks", module="joblib")
         pool = Parallel(n_workers, backend, return_as="generator")
-        found = pool(work(pictures[chunk], use) for chunk in chunks)
-        for (results, reasons), chunk in zip(found, chunks, strict=True):
-            yield results, {chunk.start + place: why for place, why in reasons.items()}
+        with closing(pool(work(pictures[chunk], use) for chunk in chunks)) as found:
+            for (results, reasons), chunk in zip(found, chunks, strict=True):
+                yield results, {chunk.start + place: why for place, why in reasons.items()}
 
 
 def _upright(image: Image.Image, _: Region | None) -> Image.Image:
