@@ -11,12 +11,11 @@ from torch.utils.flop_counter import FlopCounterMode
 import unbraid
 from benchmarks import datasets
 from benchmarks.speed import ratios
-from benchmarks.speed.timing import best_times, peak
+from benchmarks.speed.timing import best_times, peak, precisions_on
 from benchmarks.tables import print_headings, print_row
 from unbraid.training import CPU
-from unbraid.training.devices import has_bfloat16
 
-PRECISIONS = ["bfloat16", "float32"] if has_bfloat16(CPU) else ["float32"]
+PRECISIONS = precisions_on(CPU)
 
 
 def operations(work: Callable[[], object]) -> int:

@@ -12,8 +12,13 @@ from unbraid.machines.products import product
 from unbraid.training import resolve_device
 from unbraid.training.devices import has_bfloat16
 
+
+def precisions_on(device: torch.device) -> list[str]:
+    return ["bfloat16", "float32"] if has_bfloat16(device) else ["float32"]
+
+
 DEVICE = resolve_device("auto")
-PRECISIONS = ["bfloat16", "float32"] if has_bfloat16(DEVICE) else ["float32"]
+PRECISIONS = precisions_on(DEVICE)
 
 
 def best_times(rivals: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
