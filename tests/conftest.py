@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
@@ -96,6 +97,12 @@ def real_data():
 
 
 @pytest.fixture(autouse=True)
+def seeded():
+    """A test draws the same numbers in every run, whichever tests came before it."""
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def feature_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path_factory.mktemp("cache")))
 
@@ -105,6 +112,7 @@ def vision_model(tmp_path_factory):
     """The folder of a tiny, untrained DINOv2, laid out as the hub's are."""
     from transformers import Dinov2Config, Dinov2Model
 
+    torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("vision")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     Dinov2Model(Dinov2Config(image_size=16, patch_size=4, **sizes)).save_pretrained(folder)

@@ -34,11 +34,12 @@ def test_the_gradient_in_bfloat16_points_the_same_way(monkeypatch, name):
 
 
 @native
-def test_in_bfloat16_a_code_does_not_depend_on_the_other_rows():
+@pytest.mark.parametrize("features", ["conv", "pixels", "rbm", "omp"])
+def test_in_bfloat16_a_code_does_not_depend_on_the_other_rows(features):
     X, y = make_tiles(100)
     X = np.kron(X, np.ones((3, 3), np.uint8))
-    model = unbraid.Disentangler(max_steps=3, drawing_steps=0, random_state=0).fit(X, y)
-    whole = model.transform(X)
+    model = unbraid.Disentangler(features=features, max_steps=3, drawing_steps=0, random_state=0)
+    whole = model.fit(X, y).transform(X)
     for rows in ([7], np.arange(599, 0, -9), slice(61, 590)):
         assert_array_equal(model.transform(X[rows]), whole[rows])
 

@@ -29,6 +29,14 @@ def test_features_are_those_of_the_models_own_pipeline(vision_model):
     assert_allclose(found, torch.cat([states[:, 0], states.mean(1)], 1), atol=1e-5)
 
 
+def test_an_images_features_do_not_depend_on_the_others(vision_model, monkeypatch):
+    monkeypatch.setenv("UNBRAID_CACHE", "")
+    layer, images = Pretrained.named(str(vision_model), None, 8), torch.rand(300, 1, 12, 12)
+    whole = layer.prepare(images)
+    for rows in ([7], slice(1, 96), slice(250, 300)):
+        assert_array_equal(layer.prepare(images[rows]), whole[rows])
+
+
 def test_each_image_is_computed_once_for_each_model_and_size(vision_model, tiles, seen):
     X, y = tiles
     quick(features=vision_model).fit(X, y).encode(X[::-1])
@@ -43,12 +51,12 @@ def test_the_cache_changes_no_result(vision_model, tiles, tmp_path, monkeypatch,
     model = quick(features=vision_model).fit(X, y)
     codes = model.transform(X)
     monkeypatch.setenv("UNBRAID_CACHE", "")
-    assert_allclose(model.transform(X), codes, atol=1e-5)
+    assert_array_equal(model.transform(X), codes)
     assert sum(seen) == 2 * len(X)
     (tmp_path / "file").touch()
     monkeypatch.setenv("UNBRAID_CACHE", str(tmp_path / "file"))
     with pytest.warns(InputWarning, match="not cached"):
-        assert_allclose(model.transform(X), codes, atol=1e-5)
+        assert_array_equal(model.transform(X), codes)
 
 
 def test_a_stored_model_needs_no_hub(vision_model, tiles, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from unbraid.features.cache import cached, fingerprint
 from unbraid.features.described import Described
 from unbraid.features.filters import resize
 
-_FORWARD_BLOCK, _CACHE_BLOCK = 16, 256
+_CACHE_BLOCK = 256
 
 
 class Pretrained(Described):
@@ -87,7 +87,8 @@ class Pretrained(Described):
     def _run(self, images: Tensor) -> Tensor:
         mean, std = (torch.tensor(self.settings[name]).view(-1, 1, 1) for name in ("mean", "std"))
         shape = (3, *self.settings["size"])
-        colour = images.expand(-1, 3, -1, -1).split(_FORWARD_BLOCK)
+        # Singly, or the last digits depend on which images were cached, and bfloat16 shows it.
+        colour = images.expand(-1, 3, -1, -1).split(1)
         return torch.cat([_pooled(self.tower, (resize(b, shape) - mean) / std) for b in colour])
 
 
