@@ -96,6 +96,16 @@ def test_stored_galleries_of_every_version_give_the_hits_that_they_gave(name):
         assert_array_equal(gallery.thumbnails(hits.names[0]), expected["thumbnails"])
 
 
+def test_a_gallery_stores_each_name_digest_and_source_as_it_read_them(tmp_path):
+    archive = read_archive(FIXTURES / "v1-gallery.unbraid")
+    sources = {"a/1.png": "/in/a/1.png", "/in/2.png": "/in/2.png", "3": "/in/x.npy", "4": None}
+    for entry, named in zip(archive.settings["entries"], sources.items(), strict=False):
+        entry[0], entry[2] = named
+    write_archive(tmp_path / "g", archive)
+    unbraid.load(tmp_path / "g").save(tmp_path / "g")
+    assert read_archive(tmp_path / "g").settings["entries"] == archive.settings["entries"]
+
+
 def test_a_gallery_whose_parts_disagree_is_refused(model, tiles, tmp_path):
     unbraid.Gallery(model).add(tiles[0], range(96)).save(path := tmp_path / "g")
     archive = read_archive(path)

@@ -1,9 +1,11 @@
 """The stored format: a safetensors file whose metadata holds a version, a kind and JSON."""
 
+import io
 import json
 import os
 from collections import Counter
 from collections.abc import Mapping
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import safetensors
@@ -24,7 +26,7 @@ class Archive(NamedTuple):
     """The contents of a file: what it is, its settings and its tensors."""
 
     kind: str
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # JSON, or objects whose ``to_json`` gives it
     tensors: dict[str, Tensor]
     version: int = FORMAT_VERSION  # of the file that it was read from
 
@@ -44,17 +46,25 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         "format_version": str(FORMAT_VERSION),
         "kind": archive.kind,
     }
-    tensors, settings = _unshared(archive.tensors), json.dumps(archive.settings, allow_nan=False)
+    tensors, settings = _unshared(archive.tensors), _encoded(archive.settings)
     if len(settings) <= _MAX_HEADER_SETTINGS:
-        metadata[_SETTINGS] = settings
+        metadata[_SETTINGS] = str(settings, "ascii")
     else:
-        tensors[_SETTINGS] = torch.frombuffer(bytearray(settings, "ascii"), dtype=torch.uint8)
+        tensors[_SETTINGS] = torch.frombuffer(settings, dtype=torch.uint8)
     del settings
     with drafting(path) as draft:
         try:
             safetensors.torch.save_file(tensors, draft, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
+
+
+def _encoded(settings: dict[str, Any]) -> memoryview:
+    """A piece at a time, so that a large gallery's text is never held twice."""
+    text = io.TextIOWrapper(buffer := io.BytesIO(), "ascii")
+    json.dump(settings, text, allow_nan=False, default=methodcaller("to_json"))
+    text.detach()
+    return buffer.getbuffer()
 
 
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from numpy.typing import NDArray
@@ -19,12 +21,31 @@ from unbraid.errors import InputError, listing
 _THUMBNAIL_SIDE = 64
 
 
-class Entry(NamedTuple):
-    """One image."""
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image. There may be millions, so those of one folder share the start of their path."""
 
     name: str
-    digest: str  # of its pixels as the model read them
-    source: str | None  # the absolute path of its file, or of the array file that held it
+    digest: bytes  # of its pixels as the model read them
+    start: str | None  # its source, without the name if that follows
+    name_follows: bool
+
+    @classmethod
+    def of(cls, name: str, digest: bytes, source: str | None) -> Self:
+        start = source and sys.intern(source.removesuffix(name))
+        return cls(name, digest, start, start != source)
+
+    @classmethod
+    def from_json(cls, name: str, digest: str, source: str | None) -> Self:
+        return cls.of(name, bytes.fromhex(digest), source)
+
+    def to_json(self) -> list[str | None]:
+        return [self.name, self.digest.hex(), self.source]
+
+    @property
+    def source(self) -> str | None:
+        """The absolute path of its file, or of the array file that held it."""
+        return f"{self.start}{self.name}" if self.name_follows else self.start
 
 
 def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> list[Entry]:
@@ -41,7 +62,7 @@ def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> 
     # A region of a file is not the file, and could never be found up to date with it.
     whole: Iterable[object] = files or [None] * len(array)
     sources = [str(absolute(file)) if isinstance(file, Path) else None for file in whole]
-    return [Entry(*parts) for parts in zip(checked, digests(array), sources, strict=True)]
+    return [Entry.of(*parts) for parts in zip(checked, digests(array), sources, strict=True)]
 
 
 def check_distinct(names: list[str]) -> None:
@@ -61,10 +82,10 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-def digests(array: NDArray[Any]) -> Iterator[str]:
+def digests(array: NDArray[Any]) -> Iterator[bytes]:
     for block in blocks(array):
         for image in block.astype("<f4"):
-            yield hashlib.blake2b(image.tobytes(), digest_size=12).hexdigest()
+            yield hashlib.blake2b(image.tobytes(), digest_size=12).digest()
 
 
 def thumbnail_shape(input_format: InputFormat) -> tuple[int, ...]:

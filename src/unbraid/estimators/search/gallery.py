@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -66,13 +67,12 @@ class Gallery:
         self.model = copy.copy(model)  # Enough: a fit replaces attributes, and alters none.
         self._index = empty_index(self.model, self.factor)
         self._entries: list[Entry] = []
-        self._rows: dict[str, int] = {}
         shape = thumbnail_shape(self._index.item_format) if thumbnails else (0,)
         self._thumbnails = torch.empty(0, *shape, dtype=torch.uint8)
 
     @property
     def names(self) -> list[str]:
-        return list(self._rows)
+        return [entry.name for entry in self._entries]
 
     @property
     def has_thumbnails(self) -> bool:
@@ -133,8 +133,9 @@ class Gallery:
         ]
         changed = [entry.name for entry in fresh.entries if entry.name in old]
         self._change(removed + changed, fresh)
-        for entry in found:  # An unchanged image may have moved with its folder.
-            self._entries[self._rows[entry.name]] = entry
+        for entry in found:
+            if entry.name in old:  # An unchanged image may have moved with its folder.
+                self._entries[self._rows[entry.name]] = entry
         return Changes([entry.name for entry in found if entry.name not in old], changed, removed)
 
     def search(
@@ -201,7 +202,7 @@ class Gallery:
         gallery = cls(model, archive.settings["factor"])
         gallery._index = gallery._index.restored(archive.under(_INDEX))
         gallery._thumbnails = archive.tensors["thumbnails"]
-        gallery._name([Entry(*entry) for entry in archive.settings["entries"]])
+        gallery._name([Entry.from_json(*entry) for entry in archive.settings["entries"]])
         if not len(gallery._rows) == len(gallery._index.codes) == len(gallery._thumbnails):
             raise ValueError("its names, codes and pictures differ in number")
         return gallery
@@ -219,7 +220,13 @@ class Gallery:
         self._name([*itertools.compress(self._entries, kept.tolist()), *added.entries])
 
     def _name(self, entries: list[Entry]) -> None:
-        self._entries, self._rows = entries, {entry.name: row for row, entry in enumerate(entries)}
+        self._entries = entries
+        vars(self).pop("_rows", None)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        """Made when first needed, since indexing and searching do without."""
+        return {entry.name: row for row, entry in enumerate(self._entries)}
 
     def _known(self, names: object) -> list[str]:
         checked = as_names(names)

@@ -40,7 +40,7 @@ def scan(
     def work(span: slice) -> tuple[list[Entry], Encoded, dict[int, str]]:
         rows, array, reasons = parts.load(span)
         entries = [
-            Entry(names[row], digest, source if files is None else str(absolute(files[row])))
+            Entry.of(names[row], digest, source if files is None else str(absolute(files[row])))
             for row, digest in zip(rows.tolist(), digests(array), strict=True)
         ]
         new = [place for place, entry in enumerate(entries) if is_new(entry)]
