@@ -281,3 +281,21 @@ def test_mapped_and_strided_arrays_are_taken_as_they_are(make, tiles, tmp_path):
     for array in (np.load(tmp_path / "a.npy", mmap_mode="r"), writable, strided):
         np.testing.assert_array_equal(make(augment=True).fit(array, y).pairwise(array), expected)
         np.testing.assert_array_equal(array, X)
+
+
+def test_only_a_short_first_fit_of_a_learned_layer_raises_its_rate(tiles):
+    def rate(model):
+        return model.fit(*tiles).settings_["schedule"]["learning_rate"]
+
+    model = quick(features="conv", max_steps=2, drawing_steps=0)
+    assert rate(model) == pytest.approx(6e-3)
+    assert rate(model.set_params(warm_start=True)) == pytest.approx(1e-3)
+    assert rate(model.set_params(warm_start=False, learning_rate=2e-3)) == 2e-3
+    assert rate(quick(features="pixels", max_steps=2)) == 3e-3
+
+
+def test_persistent_chains_learn_digits(real_data):
+    digits = unbraid.read(real_data / "mnist.npz").images[:11_000] / np.float32(255)
+    rbm = unbraid.RBM(persistent=True, max_steps=1000, random_state=0).fit(digits[1000:])
+    redrawn = rbm.inverse_transform(rbm.transform(digits[:1000]))
+    assert np.square(redrawn - digits[:1000]).mean() < 0.028  # With momentum it is about 0.035.

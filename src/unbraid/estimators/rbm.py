@@ -1,6 +1,7 @@
 """`RBM`: the machine with one group and no supervision."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +86,8 @@ class RBM(MachineEstimator):
         arguments |= self._arguments(len(array), partial=partial)
         rows = np.arange(len(array))
         recipe = make_recipe(arguments, supervision, input_format, array, rows, run.seed, past)
+        if self.persistent:  # Momentum pushes on after the chains have moved, and they oscillate.
+            recipe = replace(recipe, schedule=replace(recipe.schedule, momentum=0.0))
         start = copy.deepcopy(self.network_) if past else "pixels"
         network, history, _ = fit_network(
             array, input_format, rows, supervision, recipe, run, start

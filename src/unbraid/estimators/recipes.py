@@ -60,6 +60,7 @@ PRESETS = {
     },
 }
 _MINOR_WEIGHT = 0.3
+_MIN_LEARNED_STEPS = 600
 _MAX_DRAWING_STEPS = 1200
 
 
@@ -105,6 +106,8 @@ def make_recipe(
     chosen = PRESETS[preset] | _usual_for(kind, preset, supervision, len(rows)) | given
     if past:
         chosen, seed = past.adjusted(chosen, given), past.next_seed(seed)
+    elif kind == "conv" and preset == "default" and "learning_rate" not in given:
+        chosen["learning_rate"] *= _haste(check_count("max_steps", chosen["max_steps"]))
     layer = make_layer_recipe(kind, chosen, input_format)
     is_gaussian = layer.units == "gaussian"
     if "noise" not in given:
@@ -148,7 +151,7 @@ def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) ->
         steps = usual_steps(n_rows, per_root=5, least=300)
         usual |= {"max_steps": steps, "augment": False, "n_components": 400}
     if kind in ("conv", "module"):
-        steps = usual_steps(n_rows, per_root=20, least=600)
+        steps = usual_steps(n_rows, per_root=20, least=_MIN_LEARNED_STEPS)
         usual |= {"max_steps": steps, "n_components": 64, "subject_noise": 0}
     if kind in ("conv", "module") and preset == "default":
         # A learned layer spends itself on whichever terms weigh most, and the subject is hardest.
@@ -159,6 +162,11 @@ def _usual_for(kind: str, preset: str, supervision: Supervision, n_rows: int) ->
         objectives = {"likelihood": 0.1, "contrastive": weights, "swap": 1.0}
         usual |= {"objectives": objectives, "temperature": 0.07, "weight_decay": 0.2}
     return usual
+
+
+def _haste(steps: int) -> float:
+    """A short run takes longer strides. More than twice the usual rate upsets the shortest."""
+    return min(max(math.sqrt(_MIN_LEARNED_STEPS / steps), 1.0), 2.0)
 
 
 def _drawing_steps(given: Mapping[str, Any], has_painter: bool) -> int:

@@ -18,6 +18,7 @@ class Schedule:
     steps: int
     learning_rate: float
     weight_decay: float
+    momentum: float = 0.9
 
     def rate(self, step: int) -> float:
         warm_up = math.ceil(_WARM_UP * self.steps)
@@ -65,7 +66,7 @@ class Optimiser:
             state_steps=steps,
             fused=True,
             amsgrad=False,
-            beta1=0.9,
+            beta1=self.schedule.momentum,
             beta2=0.999,
             lr=self.schedule.rate(step),
             weight_decay=self.schedule.weight_decay,
