@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import unbraid
 from benchmarks import datasets
 from benchmarks.speed import literal
-from benchmarks.speed.timing import DEVICE, PRECISIONS, best_times, by_precision
+from benchmarks.speed.timing import DEVICE, PRECISIONS, best_times, by_precision, operations
 from benchmarks.tables import print_headings, print_row
 from unbraid.machines import DisentanglingMachine, Group, MatchingMachine, PairScore, mean_field
 from unbraid.objectives import (
@@ -39,6 +39,11 @@ MATCHERS = ((121, 256, 128), (784, 500, 100))
 def report(what: str, times: dict[str, float], per: int = 1, note: str = "") -> None:
     cells = by_precision(lambda precision: f"{times['rival'] / times[precision]:.1f}×")
     print_row(what, f"{1000 * times['rival'] / per:.1f} ms", *cells, note)
+
+
+def saving(ways: dict[str, Callable[[], object]]) -> str:
+    """What the ratio would be if both spent all their time multiplying, at one speed."""
+    return f"{operations(ways['rival']) / operations(ways['float32']):.1f}× fewer operations"
 
 
 def rbm(n_hidden: int, steps: int = 400) -> None:
@@ -75,7 +80,8 @@ def encoding(n_visible: int) -> None:
     ways |= {each: partial(blocks_of_mean_field, machine, v, each) for each in PRECISIONS}
     exact, *found = (way() for way in ways.values())
     errors = ", ".join(f"{(each - exact).abs().mean():.0e}" for each in found)
-    report(f"Mean field, {n_visible} visible", best_times(ways), note=f"Mean difference {errors}")
+    note = f"{saving(ways)}, mean difference {errors}"
+    report(f"Mean field, {n_visible} visible", best_times(ways), note=note)
 
 
 def _descend(module: nn.Module, loss: Callable[[], Tensor], after: Callable[[], None]) -> None:
@@ -104,7 +110,7 @@ def disentangler_step(n_visible: int) -> None:
     loss = partial(rival.loss, v, SWEEPS, sames, [*margins.values()])
     ways = {"rival": partial(_descend, rival, loss, lambda: None)}
     ways |= {each: partial(ours, reed(n_visible), each) for each in PRECISIONS}
-    report(f"Disentangler step, {n_visible} visible", best_times(ways), STEPS)
+    report(f"Disentangler step, {n_visible} visible", best_times(ways), STEPS, saving(ways))
 
 
 def matcher_step(n_visible: int, n_factors: int, n_hidden: int) -> None:
@@ -126,14 +132,14 @@ def matcher_step(n_visible: int, n_factors: int, n_hidden: int) -> None:
     rival = literal.Susskind(new())
     ways = {"rival": partial(_descend, rival, partial(rival.loss, x, y), rival.renormalise)}
     ways |= {each: partial(ours, new(), each) for each in PRECISIONS}
-    report(f"Matcher step, {n_visible} visible", best_times(ways, rounds=15), STEPS)
+    report(f"Matcher step, {n_visible} visible", best_times(ways, rounds=15), STEPS, saving(ways))
 
 
 _SCHEDULE = Schedule(STEPS, 1e-4, 0.01)
 
 
 def ratios(_: Path) -> None:
-    print_headings("Work", "The rival's time", "bfloat16", "float32", "Quality")
+    print_headings("Work", "The rival's time", "bfloat16", "float32", "Notes")
     for n_hidden in (256, 1000):
         rbm(n_hidden)
     for measure in (encoding, disentangler_step):

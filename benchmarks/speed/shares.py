@@ -6,23 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import unbraid
 from benchmarks import datasets
 from benchmarks.speed import ratios
-from benchmarks.speed.timing import best_times, peak, precisions_on
+from benchmarks.speed.timing import best_times, operations, peak, precisions_on
 from benchmarks.tables import print_headings, print_row
 from unbraid.training import CPU
 
 PRECISIONS = precisions_on(CPU)
-
-
-def operations(work: Callable[[], object]) -> int:
-    """Those in the products and convolutions of ``work``, which must ask for gradients."""
-    with FlopCounterMode(display=False) as counter:
-        work()
-    return counter.get_total_flops()
 
 
 @torch.no_grad()

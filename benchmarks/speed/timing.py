@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from unbraid.machines.products import product
 from unbraid.training import resolve_device
@@ -32,6 +33,19 @@ def best_times(rivals: Mapping[str, Callable[[], object]], rounds: int = 7) -> d
                 torch.accelerator.synchronize()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def operations(work: Callable[[], object]) -> int:
+    """Those in the products and convolutions of ``work``."""
+
+    def linear(rows: torch.Size, weights: torch.Size, *_: object, **__: object) -> int:
+        return 2 * rows[0] * weights.numel()
+
+    has_onednn = torch.backends.mkldnn.is_available()
+    unlisted = {torch.ops.mkldnn._linear_pointwise: linear} if has_onednn else {}
+    with FlopCounterMode(display=False, custom_mapping=unlisted) as counter:
+        work()
+    return counter.get_total_flops()
 
 
 @cache
