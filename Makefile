@@ -25,5 +25,5 @@ reproduce: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,pretrained]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,export,pretrained]'
 	touch $@

@@ -72,7 +72,7 @@ class LayerAlone(nn.Module):
         self.layer = conv.Convolutional(**model.network_.layer.config())
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.layer.encode(self.layer.prepare(images))[:, : conv.N_LEARNED]
+        return self.layer(self.layer.preprocess(images))[:, : conv.N_LEARNED]
 
 
 def layers(out: Path) -> None:

@@ -14,6 +14,7 @@ from torch import nn
 from benchmarks.datasets import known_pairs, split, subject_numbers
 from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
+from unbraid.fitting.inference import outputs
 from unbraid.metrics import auroc, unit_rows
 
 Embedding = Callable[[np.ndarray], np.ndarray]
@@ -34,7 +35,7 @@ def first_layer(model: Disentangler) -> Embedding:
     """The visible units of a fitted model."""
     network = model.network_
     return lambda images: np.concatenate(
-        [network.visible(network.layer.prepare(block)) for block in network.format.tensors(images)]
+        [*outputs(lambda x: network.visible(network.preprocess(x)), model.input_format_, images)]
     )
 
 

@@ -13,6 +13,7 @@ from benchmarks import baselines, codes, datasets
 from benchmarks.ablations import VISION_MODEL
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset
+from unbraid.fitting.inference import outputs
 from unbraid.metrics import auroc
 
 # The stored crops are 48 pixels a side, so the model's own 224 would cost time and add nothing.
@@ -23,11 +24,11 @@ def scores(fold: int) -> Iterator[tuple[str, float]]:
     task, pairs = datasets.lfw(fold)
     model, _ = codes.timed_fit(task.train, features=VISION_MODEL, image_size=SIDE)
 
-    def described(data: Dataset) -> Dataset:
-        blocks = model.input_format_.tensors(model.as_array(data))
-        return replace(data, images=np.concatenate([*map(model.network_.layer.prepare, blocks)]))
+    def extracted(data: Dataset) -> Dataset:
+        parts = outputs(model.network_.preprocess, model.input_format_, model.as_array(data))
+        return replace(data, images=np.concatenate([*parts]))
 
-    train, test = map(described, task)
+    train, test = map(extracted, task)
     for method, found in {
         "Cosine of the features": test.images,
         "Cosine, less the training mean": test.images - train.images.mean(0),

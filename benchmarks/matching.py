@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
@@ -99,26 +100,28 @@ def scores_by_method(
     first, second = test.images[pairs.first], test.images[pairs.second]
     likelihood = {"preset": "paper", "max_steps": STEPS, "batch_size": BATCH}
     paper = fit_matcher(problem, **likelihood)
-    side = paper.network_.x_side
+
+    def units(images: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(paper._visible(images))
 
     yield "Cosine of the pixels", pairs.cosines(test.images)
     level = test.images.mean((1, 2), keepdims=True)
     yield "Cosine, less each image's mean", pairs.cosines(test.images - level)
-    yield "Cosine of the first layer", pairs.cosines(side.encode(test.images)[:, :-1].numpy())
+    yield "Cosine of the first layer", pairs.cosines(units(test.images)[:, :-1].numpy())
     yield "PCA + WCCN", pairs.cosines(baselines.wccn(train, factor)(test.images))
 
     def fit(method: str, data: Dataset, rate: float) -> rivals.Rival | None:
         factors = factors_of(data)
         sampler = PairSampler(factors[factor], BATCH, subject=factors[problem.task.subject])
         schedule = Schedule(STEPS, rate, weight_decay=0.05)
-        return rivals.fit_rival(RIVALS[method], side.encode(data.images), sampler, schedule)
+        return rivals.fit_rival(RIVALS[method], units(data.images), sampler, schedule)
 
     inner = datasets.split(train, 0)
 
     def validate(rival: rivals.Rival | None) -> float:
         if rival is None:
             return 0.0
-        held, visible = known_pairs(inner.test, factor), side.encode(inner.test.images)
+        held, visible = known_pairs(inner.test, factor), units(inner.test.images)
         # Every match, and as many others as tell the rates apart.
         kept = held.match | (
             np.random.default_rng(0).random(len(held.match)) < 2e4 / len(held.match)
@@ -133,7 +136,7 @@ def scores_by_method(
         expected, rate = rates[method]
         attempts = (fit(method, train, rate / 2**halvings) for halvings in range(8))
         rival = next(each for each in attempts if validate(each) > expected - 0.05)
-        yield method, rival.score(side.encode(first), side.encode(second)).numpy()
+        yield method, rival.score(units(first), units(second)).numpy()
 
     yield 'Matcher, preset="paper"', paper.similarity(first, second)
     twice = {"n_hidden": 2 * rivals.HIDDEN, "n_factors": 2 * rivals.FACTORS}  # as many weights

@@ -10,7 +10,7 @@ from torch.nn import functional
 from unbraid import DivergenceError
 from unbraid.data import PairSampler
 from unbraid.machines import MatchingMachine
-from unbraid.training import Schedule, train
+from unbraid.training import Schedule, Stage, train
 
 HIDDEN, FACTORS = 128, 256
 
@@ -115,7 +115,7 @@ def fit_rival(
         return {"likelihood": gap.mean() / x.shape[1]}
 
     try:
-        train(rival, losses, schedule, constrain=rival.constrain)
+        train(Stage(rival, losses, constrain=rival.constrain), schedule)
     except DivergenceError:
         return None
     return rival.requires_grad_(False)

@@ -19,9 +19,9 @@ from torch import nn
 import unbraid
 from benchmarks import synthetic
 from benchmarks.tables import print_headings, print_row
+from unbraid.catalogue.neighbours import vote
 from unbraid.data import Augmentation
-from unbraid.estimators.search.neighbours import vote
-from unbraid.training import Schedule, train
+from unbraid.training import Schedule, Stage, train
 
 FITTING, CHOOSING, GALLERY, QUERIES = np.s_[:10_000, 10_000:12_000, :12_000, 12_000:62_000]
 NEIGHBOURS = (1, 3, 5, 7, 9, 15)
@@ -128,7 +128,7 @@ def _fine_tune(
         rows = torch.randint(len(X), (128,))
         return {"labels": nn.functional.cross_entropy(net(inputs[rows]), labels[rows])}
 
-    train(net, losses, Schedule(4000, rate, weight_decay=0.05))
+    train(Stage(net, losses), Schedule(4000, rate, weight_decay=0.05))
     net.eval().requires_grad_(False)
     return lambda Q: net(torch.tensor(Q)).argmax(1).numpy()
 

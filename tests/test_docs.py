@@ -17,6 +17,7 @@ from tests.conftest import PLACES, quick
 from unbraid.cli import app, main
 from unbraid.explorer import create_app
 from unbraid.explorer.routes import api
+from unbraid.training import Schedule
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,8 +25,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    for module in ("recipes", "matching.recipes"):
-        monkeypatch.setattr(f"unbraid.estimators.{module}._usual_for", lambda *_: {"max_steps": 3})
+    monkeypatch.setattr("unbraid.fitting.defaults.Steps.for_rows", lambda *_: 3)
+    monkeypatch.setattr("unbraid.fitting.defaults.PAINTING", Schedule(3, 0.003, 0.1))
 
 
 def examples(page, language):

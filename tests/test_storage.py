@@ -96,6 +96,72 @@ def test_stored_galleries_of_every_version_give_the_hits_that_they_gave(name):
         assert_array_equal(gallery.thumbnails(hits.names[0]), expected["thumbnails"])
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "paper",
+        "vectors",
+        *(f"{m}-transformers-{v}" for m in ("dinov2", "vit") for v in ("5.0", "5.27")),
+    ],
+)
+def test_version_1_gives_its_codes_as_it_is_and_once_saved_again(name, tmp_path):
+    expected = json.loads((FIXTURES / f"v1-{name}.json").read_text())
+    unbraid.load(FIXTURES / f"v1-{name}.unbraid").save(tmp_path / "m")
+    assert read_archive(tmp_path / "m").version == FORMAT_VERSION
+    for path in (FIXTURES / f"v1-{name}.unbraid", tmp_path / "m"):
+        codes = unbraid.load(path).transform(np.array(expected["images"]))
+        assert_allclose(codes, expected["codes"], atol=1e-4)
+
+
+def test_a_model_within_a_model_within_a_gallery_is_migrated_by_its_own_version(tmp_path):
+    expected = json.loads((FIXTURES / "v1-gallery-stacked.json").read_text())
+    X = np.array(expected["images"])
+    # A file of today's version, around a model of version 1.
+    write_archive(tmp_path / "mixed", read_archive(FIXTURES / "v1-gallery-stacked.unbraid"))
+    unbraid.load(tmp_path / "mixed").save(tmp_path / "new")
+    assert read_archive(tmp_path / "new").settings["model"]["version"] == FORMAT_VERSION
+    for gallery in map(unbraid.load, tmp_path.iterdir()):
+        assert_allclose(gallery.search(X, 5).scores, expected["scores"], atol=1e-4)
+        assert_allclose(gallery.model.relation(X, X[::-1], 2), expected["relations"], atol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [b"\0" * 4096, b"\1", b"7"], ids=["zeros", "a byte", "a digit"])
+def test_damage_anywhere_is_found(model, tmp_path, noise):
+    model.save(path := tmp_path / "m")
+    content = path.read_bytes()
+    start = content.index(b"threshold") + 16 if noise == b"7" else len(content) - 9000
+    noise = b"8" if content[start : start + 1] == noise else noise
+    path.write_bytes(content[:start] + noise + content[start + len(noise) :])
+    with pytest.raises(InputError, match="checksum is wrong"):
+        unbraid.load(path)
+
+
+def test_damage_to_version_1_is_found_if_it_leaves_nan(tmp_path):
+    content = (FIXTURES / "v1-layer-omp.unbraid").read_bytes()
+    (tmp_path / "m").write_bytes(
+        content[:50_000] + np.random.default_rng(0).bytes(4096) + content[54_096:]
+    )
+    with pytest.raises(InputError, match="damaged"):
+        unbraid.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda s: s["network"].update(sweeps="many"),
+        lambda s: s["inputs"][0]["layer"].update(max_side=None),
+        lambda s: s["inputs"][0]["format"].pop("low"),
+        lambda s: s["readout"]["calibration"]["who"].update(threshold=[]),
+        lambda s: s["parameters"].update(unheard_of=1),
+    ],
+)
+def test_settings_of_the_wrong_form_are_refused_on_opening(model, tmp_path, spoil):
+    spoil((archive := model._to_archive()).settings)
+    write_archive(tmp_path / "m", archive)
+    with pytest.raises(InputError, match="damaged"):
+        unbraid.load(tmp_path / "m")
+
+
 def test_a_gallery_stores_each_name_digest_and_source_as_it_read_them(tmp_path):
     archive = read_archive(FIXTURES / "v1-gallery.unbraid")
     sources = {"a/1.png": "/in/a/1.png", "/in/2.png": "/in/2.png", "3": "/in/x.npy", "4": None}

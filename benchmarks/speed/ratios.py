@@ -27,7 +27,7 @@ from unbraid.objectives import (
     PairSettings,
     Relation,
 )
-from unbraid.training import Schedule, train
+from unbraid.training import Schedule, Stage, train
 
 BATCH, SWEEPS, STEPS = 128, 10, 20
 # The visible units of the default first layer, and of the paper's on 48×48 images.
@@ -104,7 +104,7 @@ def disentangler_step(n_visible: int) -> None:
         infer = partial(mean_field, machine, sweeps=SWEEPS, from_zero=True)
         objective, dtype = Objective(machine, infer, settings), getattr(torch, precision)
         known = dict(zip("hm", relations, strict=True))
-        train(machine, lambda _: objective(Batch(v.to(dtype), v, known, {})), _SCHEDULE)
+        train(Stage(machine, lambda _: objective(Batch(v.to(dtype), v, known, {}))), _SCHEDULE)
 
     rival = literal.Reed(reed(n_visible))
     loss = partial(rival.loss, v, SWEEPS, sames, [*margins.values()])
@@ -127,7 +127,7 @@ def matcher_step(n_visible: int, n_factors: int, n_hidden: int) -> None:
         def losses(_: int) -> dict[str, Tensor]:
             return objective(PairBatch(x.to(dtype), y.to(dtype), match, differ))
 
-        train(machine, losses, _SCHEDULE, constrain=machine.renormalise)
+        train(Stage(machine, losses, constrain=machine.renormalise), _SCHEDULE)
 
     rival = literal.Susskind(new())
     ways = {"rival": partial(_descend, rival, partial(rival.loss, x, y), rival.renormalise)}

@@ -31,8 +31,8 @@ def mean_field(n_visible: int) -> None:
 
 
 def encoding(model: unbraid.Disentangler, images: np.ndarray) -> None:
-    network, block = model.network_, next(model.input_format_.tensors(images[:64]))
-    count = operations(lambda: network.infer(network.layer.encode(network.layer.prepare(block))))
+    network, block = model.network_, model.input_format_.tensor(images[:64])
+    count = operations(lambda: network(block))
 
     def encode(precision: str) -> None:
         model.set_params(precision=precision).encode(images)

@@ -9,7 +9,6 @@ from functools import cache, partial
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from unbraid.machines.products import product
 from unbraid.training import resolve_device
 from unbraid.training.devices import has_bfloat16
 
@@ -37,23 +36,17 @@ def best_times(rivals: Mapping[str, Callable[[], object]], rounds: int = 7) -> d
 
 def operations(work: Callable[[], object]) -> int:
     """Those in the products and convolutions of ``work``."""
-
-    def linear(rows: torch.Size, weights: torch.Size, *_: object, **__: object) -> int:
-        return 2 * rows[0] * weights.numel()
-
-    has_onednn = torch.backends.mkldnn.is_available()
-    unlisted = {torch.ops.mkldnn._linear_pointwise: linear} if has_onednn else {}
-    with FlopCounterMode(display=False, custom_mapping=unlisted) as counter:
+    with FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 
 
 @cache
 def peak(precision: str, device: str = "cpu") -> float:
-    """Operations a second in a large product, by the best of PyTorch, oneDNN and NumPy."""
+    """Operations a second in a large product, by the better of PyTorch and NumPy."""
     side = 2048 if device == "cpu" else 8192
     square = torch.randn(side, side, device=device).to(getattr(torch, precision))
-    ways = {"torch": partial(torch.mm, square, square), "ours": partial(product, square, square)}
+    ways = {"torch": partial(torch.mm, square, square)}
     best = min(best_times(ways, rounds=10).values())
     if precision == "float32" and device == "cpu":
         best = min(best, *best_times({"numpy": lambda: square.numpy() @ square.numpy()}).values())

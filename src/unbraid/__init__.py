@@ -6,20 +6,11 @@ from typing import TYPE_CHECKING, Any
 from unbraid.errors import DivergenceError, InputError, InputWarning
 
 if TYPE_CHECKING:
+    from unbraid.catalogue import Gallery, Hit, Hits, NeighborsClassifier, load
     from unbraid.data import Dataset, read
-    from unbraid.estimators import (
-        RBM,
-        Checkpoint,
-        Disentangler,
-        Gallery,
-        Hit,
-        Hits,
-        Matcher,
-        NeighborsClassifier,
-        Verification,
-        load,
-    )
-    from unbraid.evaluation import Evaluation, Summary, evaluate, inspect
+    from unbraid.estimators import RBM, Checkpoint, Disentangler, Matcher, Verification
+    from unbraid.evaluation import Summary, inspect
+    from unbraid.report import Evaluation, evaluate
     from unbraid.training import distributed
 
 __version__ = "0.1.0"
@@ -47,14 +38,14 @@ __all__ = [
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `unbraid --help` needs none of it.
-_HOMES = dict.fromkeys(["Dataset", "read"], "data") | {"distributed": "training"}
-_HOMES |= dict.fromkeys(["Evaluation", "Summary", "evaluate", "inspect"], "evaluation")
+_HOMES = ("data", "training", "estimators", "catalogue", "evaluation", "report")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
-    return getattr(import_module(f"unbraid.{_HOMES.get(name, 'estimators')}"), name)
+    for home in _HOMES if name in __all__ else ():
+        if name in (module := import_module(f"unbraid.{home}")).__all__:
+            return getattr(module, name)
+    raise AttributeError(f"module 'unbraid' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,10 @@ class DivergenceError(InputError):
     """Training broke down. No model is kept."""
 
 
+class DamagedFileError(InputError):
+    """A file that is not, or is no longer, what unbraid wrote."""
+
+
 class LostProcessError(ConnectionError):
     """Another process of the same job has stopped or cannot be reached."""
 

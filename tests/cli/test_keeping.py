@@ -42,7 +42,7 @@ for action in (signal.SIG_DFL, signal.SIG_IGN):
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM], ids=str)
 def test_a_stopped_process_resumes_to_the_same_weights(run, how):
     command = [sys.executable, "-m", "unbraid", *shlex.split(f"{FIT} m --checkpoint-seconds 0")]
     with subprocess.Popen(
@@ -56,7 +56,7 @@ def test_a_stopped_process_resumes_to_the_same_weights(run, how):
         process.send_signal(how)
         errors = process.communicate()[1]
     assert "Traceback" not in errors
-    assert ("--resume" in errors) == (how == signal.SIGINT)
+    assert ("--resume" in errors) == (how != signal.SIGKILL)
     assert 0 < read_archive("m.checkpoint").settings["stages"]["Training"]["step"] < 250
     assert "steps_done.Training" in run("inspect m.checkpoint").out
 

@@ -151,7 +151,7 @@ def test_a_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
     """NumPy reports its allocations to tracemalloc."""
     monkeypatch.setattr(blocks, "MAX_HELD_BYTES", 2**20)
     monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 2**18)
-    monkeypatch.setattr("unbraid.estimators.fitting._SAMPLE_SIZE", 200)
+    monkeypatch.setattr("unbraid.fitting.defaults.LAYER_SAMPLE", 200)
     X = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (20_000, 2000))
     X[:] = np.random.default_rng(0).random(X.shape, np.float32)
     model, y = quick(groups={"who": 4, "rest": 4}), {"who": np.arange(len(X)) // 4}

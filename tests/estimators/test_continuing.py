@@ -2,11 +2,12 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
 
 import unbraid
 from tests.conftest import make_rolls, make_tiles, quick, quick_matcher
-from unbraid import DivergenceError, InputError
+from unbraid import DivergenceError, InputError, InputWarning
 
 
 def auroc(model, data):
@@ -81,10 +82,10 @@ def test_values_that_a_part_lacks_stay_known_with_their_label_units(tiles):
 
 
 def test_the_conv_layer_and_its_painter_go_on_learning(tiles, new_tiles, tmp_path):
-    model = quick(features="conv").fit(*tiles)
-    first = model.network_.painter.forecast.weight.detach().clone()
+    model = quick(features="conv", drawing_steps=5).fit(*tiles)
+    first = model._fitted.renderer.forecast.weight.detach().clone()
     model.partial_fit(*new_tiles).save(tmp_path / "m")
-    assert 0 < (model.network_.painter.forecast.weight - first).abs().max() < 0.02
+    assert 0 < (model._fitted.renderer.forecast.weight - first).abs().max() < 0.02
     X = tiles[0]
     assert_array_equal(unbraid.load(tmp_path / "m").swap(X, X[0]), model.swap(X, X[0]))
 
@@ -93,3 +94,21 @@ def test_a_matcher_goes_on_from_rows_of_pairs(roller):
     A, B, _ = make_rolls(300, seed=5)
     model = copy.deepcopy(roller).set_params(warm_start=True, max_steps=3, learning_rate=None)
     assert model.fit_pairs(A, B).validation_.cells[model.factor_][model.factor_].auroc > 0.9
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_part_that_cannot_teach_drawing_keeps_the_renderer(tiles, new_tiles, labelled):
+    model = quick(features="conv", drawing_steps=5).fit(*tiles)
+    before = copy.deepcopy(model._fitted.renderer.state_dict())
+    model.set_params(drawing_steps=0 if labelled else None)
+    model.partial_fit(*new_tiles[: 1 + labelled])
+    assert before
+    torch.testing.assert_close(model._fitted.renderer.state_dict(), before)
+
+
+def test_a_threshold_from_before_the_weights_moved_is_not_held_out(tiles, new_tiles):
+    model = quick().fit(*tiles)
+    assert model.calibration_["who"].held_out
+    with pytest.warns(InputWarning, match="an earlier fit"):
+        model.partial_fit(new_tiles[0]).verify(tiles[0], tiles[0])
+    assert not model.calibration_["who"].held_out

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 import unbraid
 from tests.conftest import make_rolls, quick_matcher, write_folder
 from unbraid import Gallery, InputError, NeighborsClassifier
-from unbraid.estimators.search.neighbours import vote
+from unbraid.catalogue.neighbours import vote
 from unbraid.machines import PairScore
 
 
@@ -32,8 +32,8 @@ def recall(gallery, queries, k=10):
 
 
 def test_hits_are_the_best_of_pairwise_across_blocks(either, new_tiles, monkeypatch):
-    monkeypatch.setattr("unbraid.estimators.search.indexes._ITEM_BLOCK", 5)
-    monkeypatch.setattr("unbraid.estimators.search.indexes._QUERY_BLOCK", 7)
+    monkeypatch.setattr("unbraid.catalogue.indexes._ITEM_BLOCK", 5)
+    monkeypatch.setattr("unbraid.catalogue.indexes._QUERY_BLOCK", 7)
     queries, items = new_tiles[0][::6], np.delete(new_tiles[0], np.s_[::6], axis=0)
     gallery = Gallery(either).add(items[:20], range(20)).add(items[20:], range(20, 60))
     hits, table = gallery.search(queries, k=8), either.pairwise(queries, items)

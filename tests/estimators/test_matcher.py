@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 import unbraid
 from tests.conftest import make_rolls, make_tiles, quick_matcher
 from unbraid import DivergenceError, InputError, InputWarning
+from unbraid.fitting.matching import MatchingTask
 
 LEARNING = {"max_steps": 300, "learning_rate": 1e-2}
 
@@ -98,12 +99,8 @@ def test_another_factor_is_matched_across_held_out_subjects(new_tiles):
 
 @pytest.mark.parametrize("from_rows", [False, True])
 def test_held_out_images_never_reach_the_weights(tiles, from_rows, monkeypatch):
-    from unbraid.estimators.matching import matcher as module
-
-    splits, split_source = [], module.split_source
-    monkeypatch.setattr(
-        module, "split_source", lambda *a: splits.append(split_source(*a)) or splits[-1]
-    )
+    splits, split = [], MatchingTask.split
+    monkeypatch.setattr(MatchingTask, "split", lambda *a: splits.append(split(*a)) or splits[-1])
 
     def fit(X):
         model = quick_matcher(augment=True)

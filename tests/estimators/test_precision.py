@@ -9,7 +9,7 @@ from tests.conftest import make_tiles, quick, quick_matcher
 from tests.processes import member
 from tests.test_storage import FIXTURES
 from unbraid import InputError, InputWarning
-from unbraid.training import CPU, Schedule, devices, train
+from unbraid.training import CPU, Schedule, Stage, devices, train
 
 native = pytest.mark.skipif(not devices.has_bfloat16(CPU), reason="this processor lacks bfloat16")
 
@@ -75,7 +75,7 @@ def test_the_loop_moves_weights_as_pytorchs_own_optimiser_does():
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
     inputs, schedule = torch.randn(8, 3), Schedule(12, 0.1, 0.3)
-    train(ours, lambda _: {"loss": ours(inputs).square().sum()}, schedule)
+    train(Stage(ours, lambda _: {"loss": ours(inputs).square().sum()}), schedule)
     optimiser = torch.optim.AdamW(theirs.parameters(), weight_decay=0.3)
     for step in range(12):
         optimiser.zero_grad()

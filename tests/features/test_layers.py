@@ -11,8 +11,8 @@ from torch import nn
 import unbraid
 from tests.conftest import make_tiles, quick, quick_matcher
 from unbraid import InputError
-from unbraid.features.filters import blur
 from unbraid.features.omp import learn_atoms
+from unbraid.imaging import blur
 
 DRAWING = ["conv", "pixels", "rbm"]
 
@@ -115,9 +115,9 @@ def test_the_default_layer_follows_the_data(shape, n_labelled, settings, kind):
 def test_the_tile_rbm_redraws_images():
     X = blur(torch.randn(200, 1, 16, 16, generator=torch.Generator().manual_seed(0)), 2.0)[:, 0]
     model = quick(features="rbm", preset="paper", max_steps=300).fit(X[:150])
-    layer, (new,) = model.network_.layer, model.input_format_.tensors(model.as_array(X[150:]))
+    layer, new = model.network_.layer, model.input_format_.tensor(model.as_array(X[150:]))
     assert layer.units == "binary"
-    assert (layer.decode(layer.encode(new)) - new).square().mean() < 0.3 * new.var()
+    assert (layer.decode(layer(new)) - new).square().mean() < 0.3 * new.var()
 
 
 def test_omp_finds_planted_atoms():

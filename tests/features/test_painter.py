@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from tests.conftest import quick
-from unbraid.features.filters import blur
-from unbraid.features.moves import move_correlations
+from unbraid.imaging import blur
 from unbraid.objectives import picture_loss
 from unbraid.objectives.pictures import aligned
+from unbraid.renderers.painter import rigid_correlations
 
 
 def textures(n, seed, sigma=1.0, side=16):
@@ -64,7 +64,7 @@ def test_turns_and_mirrorings_are_recognised():
     images = textures(5, 0, sigma=2, side=24)
     changes = [images, images.rot90(1, (2, 3)), images.rot90(2, (2, 3)), images.flip(3)]
     for target, move in zip(changes, [0, 3, 6, 12], strict=True):
-        best, moves = move_correlations(images, target).flatten(1).max(1)
+        best, moves = rigid_correlations(images, target).flatten(1).max(1)
         assert moves.tolist() == [move] * 5
         assert best.min() > 0.95
 

@@ -25,16 +25,16 @@ def test_features_are_those_of_the_models_own_pipeline(vision_model):
     images = torch.rand(3, 3, 16, 16)
     inputs = (images - 0.4) / 0.3
     states = transformers.AutoModel.from_pretrained(vision_model)(inputs).last_hidden_state.detach()
-    found = Pretrained.named(str(vision_model), None, 8).prepare(images)
+    found = Pretrained.named(str(vision_model), None, 8).preprocess(images)
     assert_allclose(found, torch.cat([states[:, 0], states.mean(1)], 1), atol=1e-5)
 
 
 def test_an_images_features_do_not_depend_on_the_others(vision_model, monkeypatch):
     monkeypatch.setenv("UNBRAID_CACHE", "")
     layer, images = Pretrained.named(str(vision_model), None, 8), torch.rand(300, 1, 12, 12)
-    whole = layer.prepare(images)
+    whole = layer.preprocess(images)
     for rows in ([7], slice(1, 96), slice(250, 300)):
-        assert_array_equal(layer.prepare(images[rows]), whole[rows])
+        assert_array_equal(layer.preprocess(images[rows]), whole[rows])
 
 
 def test_each_image_is_computed_once_for_each_model_and_size(vision_model, tiles, seen):

@@ -8,7 +8,7 @@ from tests import oracle
 from tests.machines import test_matching
 from unbraid.machines import mean_field, weighted_energy, weighted_free_energy
 from unbraid.machines.products import product
-from unbraid.machines.units import BINARY, lots, softplus_sum
+from unbraid.machines.units import BINARY, softplus_sum, uniform
 
 WEIGHTS = torch.tensor([[0.5], [-2.0], [1.0], [3.0], [-0.25]]).double()
 
@@ -54,7 +54,7 @@ def test_a_large_product_is_the_same_by_any_kernel(transposed):
 
 
 def test_lots_are_uniform_and_independent():
-    drawn = lots(torch.empty(50_001, 4), torch.Generator().manual_seed(0))
+    drawn = uniform(torch.empty(50_001, 4), torch.Generator().manual_seed(0))
     assert 0 < drawn.min() < drawn.max() < 1
     for quarter in drawn.T:  # Each comes from its own bits of a draw.
         assert (quarter.histc(10, 0, 1) - 5000).abs().max() < 5 * (5000 * 0.9) ** 0.5

@@ -70,20 +70,20 @@ def test_subjects_seen_in_training_are_warned_of(model, new_tiles):
 
 def test_a_wrong_label_heads_the_worst_mistakes(model, new_tiles):
     X, y = new_tiles
-    plates = unbraid.evaluate(
+    grids = unbraid.evaluate(
         model, X, y.assign(who=y.who.mask(y.index == 20, "s1-9"))
-    ).exhibits.plates
+    ).exhibits.grids
     for name in ("missed/who", "confused/who"):
-        tiles = plates[name].tiles
+        tiles = grids[name].tiles
         assert "#20" in [row[0].caption[-1] for row in tiles]
         assert [tile.caption[-1] for row in tiles for tile in row].count("#20") == 1
-    assert plates["confused/who"].tiles[0][0].mark == "wrong"
+    assert grids["confused/who"].tiles[0][0].mark == "wrong"
 
 
 def test_exhibits_agree_with_the_verbs(result, model, new_tiles):
     X, y = new_tiles
     scores, same = model.pairwise(X), y.who.to_numpy()[:, None] == y.who.to_numpy()
-    for query, *hits in result.exhibits.plates["neighbours/who"].tiles:
+    for query, *hits in result.exhibits.grids["neighbours/who"].tiles:
         row = int(query.caption[-1][1:])
         best = [other for other in np.argsort(-scores[row]) if other != row][: len(hits)]
         assert [hit.caption[-1] for hit in hits] == [f"#{other}" for other in best]

@@ -15,7 +15,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def start_team(*arguments, folders):
+def start_world(*arguments, folders):
     """A Python process in each folder, told of the others by the standard variables."""
     common = os.environ | {
         "WORLD_SIZE": str(len(folders)),

@@ -8,10 +8,9 @@ import torch
 
 import unbraid
 from tests.conftest import make_tiles, quick, quick_matcher
-from unbraid.estimators.prepared import Prepared
 from unbraid.features import conv
+from unbraid.fitting.preprocessed import Preprocessed
 from unbraid.machines import units
-from unbraid.training.optimiser import Optimiser
 
 EXACT = {"noise": 0, "precision": "float32", "validation_fraction": 0, "max_steps": 1}
 ALL_TERMS = {"likelihood": 1, "contrastive": 1, "manifold": 1, "sparsity": 1, "labels": 1}
@@ -22,7 +21,7 @@ GRADIENT_CASES = {
     "matcher": lambda: quick_matcher(features="conv", batch_size=13, gibbs_steps=1, **EXACT),
 }
 WHOLE_FITS = {
-    "painter": lambda: quick(features="conv", augment="mirror", random_state=None),
+    "painter": lambda: quick(features="conv", drawing_steps=5, augment="mirror", random_state=None),
     "paper": lambda: quick(preset="paper", features="rbm", sweeps=2),
     "clamp": lambda: quick(objectives={"clamp": 1, "labels": 1}, subject_noise=0.5),
     "matcher": lambda: quick_matcher(stacked_units=4, symmetric=True, augment="mirror"),
@@ -32,14 +31,15 @@ WHOLE_FITS = {
 def first_gradient(name):
     """On 23 rows, which two cannot halve. Units take their means, so no noise hides an error."""
     X, y = make_tiles(4)
-    found, update = [], Optimiser.update
+    found, update = [], torch.optim.AdamW.step
 
-    def record(optimiser, step):
-        found.append(torch.cat([each.flatten() for each in optimiser.gradients]))
-        update(optimiser, step)
+    def record(optimiser):
+        (group,) = optimiser.param_groups
+        found.append(torch.cat([p.grad.flatten() for p in group["params"] if p.grad is not None]))
+        update(optimiser)
 
     with (
-        patch.object(Optimiser, "update", record),
+        patch.object(torch.optim.AdamW, "step", record),
         patch.object(conv, "_DROPOUT", 0),
         patch.object(torch, "rand", lambda *_, **__: torch.zeros(())),  # the Matcher's order
         patch.object(units.Binary, "sample", lambda _, mean, generator: mean),
@@ -52,13 +52,13 @@ def first_gradient(name):
 
 
 def five_images(count=5):
-    X, drawn, batch = make_tiles(2)[0][[0, 1, 2, 6, 7][:count]], [], Prepared.batch
+    X, drawn, batch = make_tiles(2)[0][[0, 1, 2, 6, 7][:count]], [], Preprocessed.batch
 
-    def record(prepared, rows, device):
+    def record(preprocessed, rows, device):
         drawn.append(rows.tolist())
-        return batch(prepared, rows, device)
+        return batch(preprocessed, rows, device)
 
-    with patch.object(Prepared, "batch", record):
+    with patch.object(Preprocessed, "batch", record):
         model = quick(validation_fraction=0).fit(X, np.array([0, 1, 0, 1, 0])[:count])
     return model.network_.state_dict(), drawn, torch.from_numpy(model.transform(X))
 
@@ -72,7 +72,7 @@ def refusal(rank):
 
 
 if __name__ == "__main__":
-    with unbraid.distributed() as team:
+    with unbraid.distributed() as world:
         results = {
             "gradients": {name: first_gradient(name) for name in GRADIENT_CASES},
             "fits": {
@@ -81,6 +81,6 @@ if __name__ == "__main__":
             },
             "five": five_images(),
             "three": five_images(3),
-            "refusal": refusal(team.rank),
+            "refusal": refusal(world.rank),
         }
-    torch.save(results, Path(f"{team.rank}.pt"))
+    torch.save(results, Path(f"{world.rank}.pt"))

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid
 from tests.conftest import write_folder
-from tests.processes.conftest import finish, free_port, start_team
+from tests.processes.conftest import finish, free_port, start_world
 from unbraid.storage import read_archive
 
 FIT = "fit data --max-steps 60 --batch-size 15 --features conv --drawing-steps 0 --persistent"
@@ -27,7 +27,7 @@ def homes(tmp_path, new_tiles, model):
 
 
 def start(command, homes):
-    return start_team("-m", "unbraid", *shlex.split(command), folders=homes)
+    return start_world("-m", "unbraid", *shlex.split(command), folders=homes)
 
 
 def led(command, homes, status=0):

@@ -5,14 +5,14 @@ import torch
 
 import unbraid
 from tests.processes import member
-from tests.processes.conftest import finish, start_team
-from unbraid.training.team import Team
+from tests.processes.conftest import finish, start_world
+from unbraid.training.world import World, _sendable
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
-    for status, _, errors in finish(start_team(member.__file__, folders=[folder] * 2)):
+    folder = tmp_path_factory.mktemp("world")
+    for status, _, errors in finish(start_world(member.__file__, folders=[folder] * 2)):
         assert status == 0, errors
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
@@ -57,7 +57,7 @@ def test_processes_with_different_data_are_refused(results):
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 @pytest.mark.parametrize("n_rows", [14, 15, 128])
 def test_shares_hold_every_row_once(size, n_rows):
-    shares = [Team(rank, size).share(n_rows) for rank in range(size)]
+    shares = [World(rank, size).shard(n_rows) for rank in range(size)]
     assert [row for share in shares for row in range(n_rows)[share.own]] == [*range(n_rows)]
     assert sum(share.weight for share in shares) == pytest.approx(size)
 
@@ -65,9 +65,9 @@ def test_shares_hold_every_row_once(size, n_rows):
 def test_without_a_launcher_a_process_is_alone(monkeypatch):
     monkeypatch.setenv("RANK", "3")  # Other programs use the name too.
     monkeypatch.delenv("WORLD_SIZE", raising=False)
-    with unbraid.distributed() as team:
-        assert team.leads
-        assert team.size == 1
+    with unbraid.distributed() as world:
+        assert world.leads
+        assert world.size == 1
 
 
 @pytest.mark.parametrize(
@@ -79,3 +79,12 @@ def test_variables_that_describe_no_team_are_refused(monkeypatch, rank, cause):
     monkeypatch.delenv("MASTER_ADDR", raising=False)
     with pytest.raises(unbraid.InputError, match=cause), unbraid.distributed():
         pass
+
+
+@pytest.mark.parametrize(
+    ("backends", "device"),
+    [("meta:nccl", "meta"), ("cpu:gloo,meta:nccl", "cpu"), ("cpu:gloo", "cpu")],
+)
+def test_tensors_are_sent_from_a_device_that_has_a_backend(monkeypatch, backends, device):
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda: backends)
+    assert _sendable(torch.zeros(2)).device.type == device

@@ -11,15 +11,15 @@ import typer
 from unbraid import __version__
 from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
+from unbraid.cli.distributed import DISTRIBUTED_COMMANDS, is_follower
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
-from unbraid.cli.encode import encode
+from unbraid.cli.encode import encode, export
 from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
 from unbraid.cli.gallery import index, remove, search
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
-from unbraid.cli.together import SHARED_COMMANDS, is_follower
-from unbraid.cli.use import evaluate, verify
+from unbraid.cli.verify import evaluate, verify
 from unbraid.errors import InputError
 
 app = typer.Typer(
@@ -27,7 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_USING = (encode, verify, evaluate, explore, index, search, remove)
+_USING = (encode, export, verify, evaluate, explore, index, search, remove)
 _DRAWING = (swap, traverse, interpolate, analogy, morphlets)
 for command in (demo, inspect, fit, *_USING, *_DRAWING, crop):
     app.command()(command)
@@ -46,7 +46,7 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    if is_follower() and context.invoked_subcommand not in SHARED_COMMANDS:
+    if is_follower() and context.invoked_subcommand not in DISTRIBUTED_COMMANDS:
         raise typer.Exit  # Rank 0 does all of it.
 
 

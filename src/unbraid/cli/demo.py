@@ -30,8 +30,8 @@ def demo(
 ) -> None:
     """Separate letter, typeface and rotation in about two minutes, with no download."""
     from unbraid.data.letters import letters
-    from unbraid.evaluation.plates import swap_plate
-    from unbraid.evaluation.sheets import draw_plate
+    from unbraid.evaluation.grids import swap_grid
+    from unbraid.evaluation.sheets import draw_grid
     from unbraid.storage import atomic_write
 
     try:
@@ -71,7 +71,7 @@ def demo(
     donors = data[[data.names.index("/".join(map(str, donor))) for donor in _DONORS]]
     unseen = dict.fromkeys(model.held_out_subjects_, "\n(held out)")
     headings = [f"{face}\n{rotation}°{unseen.get(face, '')}" for _, face, rotation in _DONORS]
-    figure = draw_plate(swap_plate(model, sources, donors, ["typeface", "rotation"], headings))
+    figure = draw_grid(swap_grid(model, sources, donors, ["typeface", "rotation"], headings))
     with atomic_write(sheet_path) as file:
         figure.savefig(file, format="png")
     note(f"Saved {model_path}. Open {sheet_path} to see the swaps.")

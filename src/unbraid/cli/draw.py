@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from unbraid import Disentangler
     from unbraid.data import InputFormat
-    from unbraid.estimators.network import Array
+    from unbraid.data.blocks import Array
 
 Source = Annotated[Path, Argument(metavar="A", help="The image to redraw.")]
 Donor = Annotated[Path, Argument(metavar="B", help="The image to take the factor from.")]
@@ -94,11 +94,11 @@ def morphlets(
     count: Annotated[int, Option(help="Pairs of filters to draw.")] = 24,
 ) -> None:
     """Draw a matcher's strongest pairs of filters."""
-    from unbraid.evaluation.plates import morphlet_plate
-    from unbraid.evaluation.sheets import draw_plate
+    from unbraid.evaluation.grids import morphlet_grid
+    from unbraid.evaluation.sheets import draw_grid
 
     options.check_output(out, model, suffixes=(".png",))
-    save_figure(draw_plate(morphlet_plate(options.open_as(unbraid.Matcher, model), count)), out)
+    save_figure(draw_grid(morphlet_grid(options.open_as(unbraid.Matcher, model), count)), out)
 
 
 def save_figure(figure: "Figure", out: Path) -> None:

@@ -1,4 +1,4 @@
-"""``unbraid encode``."""
+"""``unbraid encode`` and ``export``."""
 
 import csv
 import io
@@ -9,12 +9,12 @@ from typer import Option
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.distributed import joined_world
 from unbraid.cli.show import note
-from unbraid.cli.together import shared
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid.estimators.network import Codes
+    from unbraid.data.blocks import Codes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -30,11 +30,12 @@ def encode(
 ) -> None:
     """Write every image's codes."""
     from unbraid.data import Parts, survey
-    from unbraid.estimators.streaming import encode_parts
     from unbraid.storage import atomic_write
 
-    with shared() as team:
-        team.from_leader(lambda: options.check_output(out, model, data, suffixes=(".npz", ".csv")))
+    with joined_world() as world:
+        world.on_rank_zero(
+            lambda: options.check_output(out, model, data, suffixes=(".npz", ".csv"))
+        )
         estimator = options.open_as(unbraid.Disentangler, model)
         estimator.set_params(precision=precision or estimator.precision)
         is_table = out.suffix.lower() == ".csv"
@@ -43,14 +44,23 @@ def encode(
         labelled = options.names(factors) or []
         found = survey(data, pattern=pattern, factors=labelled, subject=estimator.subject_)
         parts = Parts(found, estimator.input_format_, skip_bad=skip_bad)
-        names, codes = encode_parts(estimator, parts)
-    if team.leads:
+        names, codes = estimator._encode_parts(parts)
+    if world.leads:
         with atomic_write(out) as file:
             if is_table:
                 _write_csv(file, names, codes, list(estimator.get_feature_names_out()))
             else:
                 _write_npz(file, names, codes)
         note(f"Saved the codes of {len(names)} images to {out}")
+
+
+def export(
+    model: options.Model, out: Annotated[Path, Option(help="The ONNX file to write.")]
+) -> None:
+    """Write a model as ONNX, to run without PyTorch."""
+    options.check_output(out, model, suffixes=(".onnx",))
+    options.open_model(model).export(out)
+    note(f"Saved {out}")
 
 
 def _write_npz(file: BinaryIO, names: list[str], codes: "Codes") -> None:

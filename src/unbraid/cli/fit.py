@@ -1,5 +1,7 @@
 """``unbraid fit``."""
 
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +11,12 @@ import typer
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.distributed import joined_world
 from unbraid.cli.show import describe_data, note, progress_bar, show_validation
-from unbraid.cli.together import shared
 from unbraid.errors import InputError, LostProcessError, check_choice
 
 if TYPE_CHECKING:
-    from unbraid.training import Team
+    from unbraid.training import World
 
 _MODELS = ("disentangler", "matcher")
 
@@ -104,8 +106,8 @@ def fit(
     random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""
-    with shared() as team:
-        team.from_leader(lambda: options.check_output(out, data, labels, pairs))
+    with joined_world() as world:
+        world.on_rank_zero(lambda: options.check_output(out, data, labels, pairs))
         estimator = _estimator(model, warm_start, context)
         dataset = unbraid.read(
             data,
@@ -120,10 +122,10 @@ def fit(
             **options.cropping(box, box_format, landmarks, crop_margin),
         )
         note(describe_data(unbraid.inspect(dataset)))
-        with _checkpoint(out, resume, checkpoint_seconds, team) as checkpoint:
+        with _checkpoint(out, resume, checkpoint_seconds, world) as checkpoint:
             with progress_bar() as callback:
                 estimator.fit(dataset, callback=callback, checkpoint=checkpoint)
-            if team.leads:
+            if world.leads:
                 estimator.set_params(warm_start=False).save(out)
         show_validation(estimator)
         note(f"Saved {out}")
@@ -133,21 +135,24 @@ def fit(
 
 @contextmanager
 def _checkpoint(
-    out: Path, resume: bool, seconds: float, team: "Team"
+    out: Path, resume: bool, seconds: float, world: "World"
 ) -> Iterator["unbraid.Checkpoint"]:
     """A file beside the model, which goes once the model is safe."""
     path = out.with_name(f"{out.name}.checkpoint")
-    team.from_leader(lambda: options.check_output(path))
+    world.on_rank_zero(lambda: options.check_output(path))
     if resume:
         note(f"Resuming from {path}" if path.exists() else f"There is no {path}; starting afresh.")
     elif path.exists():
         note(f"Warning: {path} will be replaced. To go on from it, stop and add --resume.")
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield unbraid.Checkpoint(path, resume, seconds)
-    except (KeyboardInterrupt, LostProcessError):
+    except (KeyboardInterrupt, SystemExit, LostProcessError):
         note("Stopped. To go on, give the same command with --resume.")
         raise
-    if team.leads:
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    if world.leads:
         path.unlink(missing_ok=True)
 
 
@@ -155,7 +160,8 @@ def _estimator(
     model: str | None, earlier: Path | None, context: typer.Context
 ) -> "unbraid.Disentangler | unbraid.Matcher":
     """The model with the settings that were given. One that it lacks must not pass in silence."""
-    estimators = dict(zip(_MODELS, (unbraid.Disentangler(), unbraid.Matcher()), strict=True))
+    estimators: dict[str, unbraid.Disentangler | unbraid.Matcher]
+    estimators = {"disentangler": unbraid.Disentangler(), "matcher": unbraid.Matcher()}
     if earlier is not None:
         stored = options.open_model(earlier)
         if model not in (None, kind := type(stored).__name__.lower()):

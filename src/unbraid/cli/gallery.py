@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.distributed import joined_world
 from unbraid.cli.draw import save_figure
 from unbraid.cli.show import note, show_json, show_records
-from unbraid.cli.together import shared
 from unbraid.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ def index(
             )
         return gallery
 
-    with shared() as team:
-        gallery = team.from_leader(begin)  # The others need not be able to see its file.
+    with joined_world() as world:
+        gallery = world.on_rank_zero(begin)  # The others need not be able to see its file.
         gallery.model.set_params(precision=precision or gallery.model.precision)
         changes = gallery.update(data, pattern, skip_bad=skip_bad)
-    if team.leads:
+    if world.leads:
         gallery.save(out)
         counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
         note(f"Saved {out}, with {len(gallery)} images: {counts}")

@@ -95,7 +95,7 @@ def _stored(path: Path) -> dict[str, Any]:
     """From the file's own description, so that a model of the user's own module needs no code."""
     from unbraid.storage import read_archive
 
-    kind, settings, _, version = read_archive(path)
+    kind, settings, _, version = archive = read_archive(path)
     fields: dict[str, Any] = {"kind": kind, "format_version": version}
     try:
         if kind == "checkpoint":
@@ -103,11 +103,11 @@ def _stored(path: Path) -> dict[str, Any]:
             return fields | {"steps_done": steps, "settings": settings["signature"]}
         if kind == "gallery":
             fields |= {"images": len(settings["entries"]), "factor": settings["factor"]}
-            fields["model"], settings = settings["model"]["kind"], settings["model"]["settings"]
-        sides, readout = settings["network"].get("sides"), settings.get("readout", {})
+            fields["model"], settings, _, _ = archive.nested("model")
+        readout = settings["readout"] if kind != "rbm" else {}
         calibration = readout.get("calibration", {})
         return fields | {
-            "input_shapes": [side["format"]["shape"] for side in sides or [settings["network"]]],
+            "input_shapes": [side["format"]["shape"] for side in settings["inputs"]],
             "subject": readout.get("subject"),
             "values": {name: len(each) for name, each in readout.get("classes", {}).items()},
             "thresholds": {name: each["threshold"] for name, each in calibration.items()},

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
-from torch.nn import functional
 
 from unbraid.errors import InputError, check_number
+from unbraid.imaging import affine_grid, sample
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,5 @@ class Augmentation:
         # Coordinates run from −1 to 1 along both sides, so a true rotation needs the aspect.
         to_x = torch.stack([cos, -sin * height / width, 2 * self.shift * right], dim=1)
         to_y = torch.stack([sin * width / height, cos, 2 * self.shift * down], dim=1)
-        # One matrix product: several times faster than affine_grid's batch of small ones.
-        grid = torch.stack([to_x, to_y], dim=1).view(-1, 3) @ _pixel_centres(images)
-        grid = grid.view(n, 2, height, width).permute(0, 2, 3, 1)
-        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-
-
-def _pixel_centres(images: Tensor) -> Tensor:
-    """(3, H·W): x, y and 1."""
-    ys, xs = ((torch.arange(n).to(images) * 2 + 1) / n - 1 for n in images.shape[2:])
-    y, x = torch.meshgrid(ys, xs, indexing="ij")
-    return torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+        grid = affine_grid(torch.stack([to_x, to_y], dim=1), (height, width))
+        return sample(images, grid[:, None])[:, :, 0]

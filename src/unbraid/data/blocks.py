@@ -4,12 +4,15 @@ import mmap
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unbraid.errors import InputError
+
+Array: TypeAlias = NDArray[np.float32]
+Codes: TypeAlias = dict[str, Array]
 
 MAX_HELD_BYTES = 256 * 2**20  # A working array that is larger goes to disk.
 _VALUES_PER_BLOCK = 1 << 22
@@ -58,7 +61,7 @@ def extremes(array: NDArray[Any], axis: int | None = None) -> tuple[Any, Any]:
     return low, high
 
 
-class Pile:
+class ArrayBuilder:
     """An array of at most ``n_rows`` rows, filled in order without ever being held twice.
 
     With ``spill``, a large one lies in a temporary file, which goes when the array does.
@@ -94,12 +97,14 @@ class Pile:
             return np.asarray(np.memmap(self._file, self._array.dtype, "r+", shape=shape))
 
 
-def piled(parts: Iterable[NDArray[Any]], n_rows: int, *, spill: bool = False) -> NDArray[Any]:
-    """The parts, joined as a `Pile`."""
-    pile = Pile(n_rows, spill=spill)
+def concatenated(
+    parts: Iterable[NDArray[Any]], n_rows: int, *, spill: bool = False
+) -> NDArray[Any]:
+    """The parts, joined by an `ArrayBuilder`."""
+    builder = ArrayBuilder(n_rows, spill=spill)
     for part in parts:
-        pile.add(part)
-    return pile.finish()
+        builder.add(part)
+    return builder.finish()
 
 
 def selected(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
@@ -107,7 +112,7 @@ def selected(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
     if len(rows) * array[:1].nbytes <= MAX_HELD_BYTES:
         return take(array, rows)
     parts = (take(array, rows[span]) for span in spans(len(rows), rows_per_block(array)))
-    return piled(parts, len(rows), spill=True)
+    return concatenated(parts, len(rows), spill=True)
 
 
 def _pages_of(array: NDArray[Any]) -> mmap.mmap | None:

@@ -1,8 +1,8 @@
-"""Whatever users pass as ``X``, to tensors in 0..1 and back to their own shape and range."""
+"""Whatever users pass as ``X``, to tensors and back to their own shape and range."""
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -64,10 +64,6 @@ class InputFormat:
         black, white = _black_and_white(array.dtype, low.min(), high.max())
         return cls(shape, low.tolist(), high.tolist(), black, white, size is not None), array
 
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "shape": tuple(stored["shape"])})
-
     def joined(self, other: Self) -> Self:
         """A format whose range covers that of ``other`` too, which has the same shape."""
         ratio = other._peak / self._peak if self._peak else 1.0
@@ -113,18 +109,28 @@ class InputFormat:
         self._check_scale(array)
         return array
 
-    def tensors(self, array: NDArray[Any]) -> Iterator[Tensor]:
-        """Blocks of rows in 0..1, (n, D) or (n, C, H, W), of bounded size."""
-        dtype = np.result_type(array.dtype, np.float32)  # float64 only where the data needs it
-        for span in blocks.spans(len(array), min(_MAX_ROWS, blocks.rows_per_block(array))):
-            scaled = blocks.take(array, span).astype(dtype)
-            scaled -= np.array(self.low, dtype)
-            scaled /= self._span.astype(dtype)
-            block = torch.from_numpy(scaled.astype(np.float32, copy=False))
-            if self.is_image:
-                block = block.reshape(*block.shape[:3], -1).permute(0, 3, 1, 2)
-                block = _cover(block, self.shape[0], self.shape[1])
-            yield block.contiguous()
+    @property
+    def bounds(self) -> tuple[list[float], list[float]]:
+        """``low`` and ``high``, in the units of `tensor`."""
+        if not self.is_image:
+            return self.low, self.high
+        low, high = (
+            (end[0] - self.black) / (self.white - self.black) for end in (self.low, self.high)
+        )
+        return [low], [high]
+
+    def tensor(self, array: NDArray[Any], rows: slice | ArrayLike = slice(None)) -> Tensor:
+        """Some rows as a model takes them: (n, D), or (n, C, H, W) with black 0 and white 1."""
+        # So that a model scales it with one rounding, whatever range it came in.
+        block = torch.from_numpy(blocks.take(array, rows).astype(np.float64))
+        if not self.is_image:
+            return block
+        return _cover(self.channels_first(block), *self.shape[:2]).contiguous()
+
+    def channels_first(self, images: Tensor) -> Tensor:
+        """(N, H, W) or (N, H, W, C) in this format's range, as (N, C, H, W) in 0..1."""
+        images = (images - self.black) / (self.white - self.black)
+        return images[:, None] if images.ndim == 3 else images.movedim(3, 1)
 
     def spans(self, array: NDArray[Any]) -> list[slice]:
         """The rows in runs that are worth handing to a process."""
@@ -132,11 +138,11 @@ class InputFormat:
         return blocks.spans(len(array), int(size))
 
     def restore(self, tensor: Tensor) -> NDArray[np.float32]:
-        """The inverse of `tensors`. Images are clipped to the training range."""
+        """The inverse of `tensor`. Images are clipped to the training range."""
         if self.is_image:
-            tensor = tensor.clamp(0, 1).permute(0, 2, 3, 1).reshape(-1, *self.shape)
-        values: NDArray[np.float64] = tensor.numpy() * np.subtract(self.high, self.low) + self.low
-        return values.astype(np.float32)
+            tensor = tensor.movedim(1, 3).reshape(-1, *self.shape) * (self.white - self.black)
+            tensor = (tensor + self.black).clamp(self.low[0], self.high[0])
+        return tensor.float().numpy()
 
     def to_bytes(self, images: NDArray[Any]) -> NDArray[np.uint8]:
         """Images in this format as 8-bit pixels, for a file."""
@@ -150,18 +156,13 @@ class InputFormat:
             return images
         step = (self.white - self.black) / 255
         parts = (part.astype(np.float32) * step + self.black for part in blocks.blocks(images))
-        return blocks.piled(parts, len(images), spill=True)
+        return blocks.concatenated(parts, len(images), spill=True)
 
     def picture_kind(self) -> tuple[tuple[int, int], bool]:
         """The size to decode files at, and whether in colour."""
         if not self.is_picture:
             raise InputError(f"This model takes arrays of shape {self.shape}, not image files.")
         return (self.shape[0], self.shape[1]), self.tensor_shape[0] == 3
-
-    @property
-    def _span(self) -> NDArray[np.float64]:
-        span = np.subtract(self.high, self.low)
-        return np.where(span > 0, span, 1.0)
 
     @property
     def _peak(self) -> float:

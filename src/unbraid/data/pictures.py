@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from unbraid import decoding
-from unbraid.data.blocks import Pile, blocks, spans
+from unbraid.data.blocks import ArrayBuilder, blocks, spans
 from unbraid.data.limits import check_limit
 from unbraid.decoding import MAX_PIXELS, Picture, Region, Result
 from unbraid.errors import InputError, check_count
@@ -63,18 +63,18 @@ def decode_pictures(
     colour if any picture has some. A large result lies in a temporary file.
     """
     check_limit(f"An image of {size[0]}x{size[1]}", size[0] * size[1], MAX_PIXELS, "pixels")
-    pile = Pile(len(pictures), spill=True)
+    builder = ArrayBuilder(len(pictures), spill=True)
     reasons: dict[int, str] = {}
     use = partial(decoding.pixels_of, size=size[::-1], colour=colour)
     for arrays, failures in _in_parallel(pictures, use):
         reasons |= failures
         if not colour and any(array.ndim == 3 for array in arrays):
-            colour, grey, pile = True, pile.finish(), Pile(len(pictures), spill=True)
+            colour, grey, builder = True, builder.finish(), ArrayBuilder(len(pictures), spill=True)
             for block in blocks(grey):
-                pile.add(_tinted(block))
+                builder.add(_tinted(block))
         if arrays:
-            pile.add(np.stack([_tinted(a) if colour and a.ndim == 2 else a for a in arrays]))
-    return pile.finish(), reasons
+            builder.add(np.stack([_tinted(a) if colour and a.ndim == 2 else a for a in arrays]))
+    return builder.finish(), reasons
 
 
 def usual_size(pictures: Sequence[Picture]) -> tuple[int, int]:

@@ -32,10 +32,21 @@ def hold_out(subject: Factor, fraction: float, rng: np.random.Generator) -> Spli
         count = np.clip(
             math.ceil(fraction * len(candidates)), _MIN_HELD_OUT, len(candidates) - _MIN_HELD_OUT
         )
-        held = np.isin(subject.sets, rng.choice(candidates, count, replace=False))
+        drawn = rng.choice(candidates, count, replace=False)
+        held = np.isin(subject.sets, within_budget(drawn, candidates, subject.set_sizes, rng))
     else:
         held = np.zeros(len(subject.sets), dtype=bool)
         for candidate in candidates:
             rows = rng.permutation(np.flatnonzero(subject.sets == candidate))
             held[rows[: min(round(fraction * len(rows)), len(rows) - 2)]] = True
     return Split(np.flatnonzero(~held), np.flatnonzero(held), by_subject)
+
+
+def within_budget(drawn: Rows, candidates: Rows, sizes: Rows, rng: np.random.Generator) -> Rows:
+    """The subjects that were ``drawn``, or smaller ones if those hold far more than their share."""
+    count, mean = len(drawn), sizes[candidates].mean()
+    budget = min(2 * count, (count + len(candidates)) / 2) * mean
+    if sizes[drawn].sum() <= budget:
+        return drawn
+    largest = max(budget / count, np.sort(sizes[candidates])[count - 1])
+    return rng.choice(candidates[sizes[candidates] <= largest], count, replace=False)

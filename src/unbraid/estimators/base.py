@@ -1,10 +1,11 @@
-"""What the estimators share: scikit-learn's contract, encoding, and storage."""
+"""What the estimators share: scikit-learn's contract, devices, encoding, storage and export."""
 
+import copy
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 import torch
@@ -14,79 +15,163 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from unbraid.data import InputFormat, Inputs
+from unbraid.data import InputFormat, Inputs, Parts
+from unbraid.data.blocks import Array, Codes, concatenated, spans
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
-from unbraid.estimators.continuing import Past, check_unchanged, with_few_steps
-from unbraid.estimators.network import Array, Codes, Network
-from unbraid.estimators.runs import Callback, CheckpointArgument, Run
+from unbraid.estimators.export import export_onnx
+from unbraid.estimators.stored import as_json, from_archive, to_archive
+from unbraid.fitting import pipeline
+from unbraid.fitting.continuing import check_unchanged, with_few_steps
+from unbraid.fitting.inference import IMAGE_BATCH, by_group, joined, outputs
+from unbraid.fitting.run import Callback, CheckpointArgument, Run
+from unbraid.fitting.task import Fitted, Network, Task
+from unbraid.models import Encoder
 from unbraid.storage import Archive, write_archive
-from unbraid.training import CPU, resolve_precision
-
-NETWORK = "network."
+from unbraid.training import CPU, current_world, resolve_device, resolve_precision
 
 
-class StoredEstimator(BaseEstimator):  # type: ignore[misc]
-    """An estimator that takes images, can go on training, and can be saved."""
+class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
+    """An estimator that takes images, can go on training, and can be saved and exported."""
 
     _kind: ClassVar[str]  # its name in a stored file
-    warm_start: bool
-    device: str
-    precision: str
-    random_state: int | np.random.RandomState | None
+    _fitted: Fitted[Network]
+    network_: Network
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the fitted model for `unbraid.load`. A failed write leaves any old file whole."""
         write_archive(path, self._to_archive())
+
+    def to_module(self) -> nn.Module:
+        """A copy of the network, on the CPU and in evaluation mode.
+
+        It takes images, (N, C, H, W) from 0 to 1, or vectors, (N, D), and gives each group's code
+        by name. A Matcher's takes two such batches, and gives their `similarity`.
+        """
+        module: Network = copy.deepcopy(self._network).cpu()
+        for backbone in module.backbones:
+            backbone.layer.uses_cache = False
+        return module
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
 
+    @property
+    def _device(self) -> torch.device:
+        """A stored model may name a device that this machine lacks."""
+        try:
+            return resolve_device(self.device)
+        except InputError:
+            return CPU
+
+    @property
+    def _network(self) -> Network:
+        check_is_fitted(self)
+        network, device = self._fitted.network, self._device
+        if network.backbones[0].scaling.like.device != torch.empty(0, device=device).device:
+            network.to(device)
+        return network
+
     def _begin(self, callback: Callback, checkpoint: CheckpointArgument = None) -> Run:
         return Run.begin(self.device, self.precision, self.random_state, callback, checkpoint)
 
-    def _goes_on(self, *, partial: bool) -> bool:
-        """Whether this fit starts from the weights of the last."""
+    def _previous(self, *, partial: bool) -> Fitted[Network] | None:
+        """The fit that this one goes on from."""
         if not ((partial or self.warm_start) and hasattr(self, "network_")):
-            return False
+            return None
         check_unchanged(self._fitted_with, as_json(self.get_params(deep=False)))
-        return True
+        return self._fitted
 
-    def _arguments(self, n_rows: int, *, partial: bool) -> dict[str, Any]:
-        arguments: dict[str, Any] = self.get_params(deep=False)
-        return with_few_steps(arguments, n_rows) if partial else arguments
+    def _inputs(
+        self, X: Inputs, size: ImageSize | None, *, partial: bool
+    ) -> tuple[InputFormat, NDArray[Any]]:
+        if self._previous(partial=partial):
+            return self.input_format_, self.as_array(X)
+        return InputFormat.learn(X, size)
 
-    def _record(self, recipe: object, history: list[dict[str, float]]) -> None:
-        self.settings_, self.history_ = as_json(recipe), history
-        self._fitted_with = as_json(self.get_params(deep=False))
+    def _run(
+        self, task: Task[Network], run: Run, *, partial: bool, **fixed: Any
+    ) -> Fitted[Network]:
+        arguments = fixed | self.get_params(deep=False)
+        arguments = with_few_steps(arguments, len(task.arrays[0])) if partial else arguments
+        fitted = pipeline.fit(task, arguments, run, self._previous(partial=partial))
+        return replace(fitted, settings=as_json(fitted.settings))
+
+    def _adopt(self, fitted: Fitted[Network]) -> Self:
+        self._fitted, self._fitted_with = fitted, as_json(self.get_params(deep=False))
+        self.network_, self.settings_, self.history_ = (
+            fitted.network,
+            fitted.settings,
+            fitted.history,
+        )
+        self.input_format_, readout = fitted.formats[0], fitted.readout
+        self.n_features_in_ = math.prod(self.input_format_.shape)
+        self.draws_ = fitted.network.backbones[-1].layer.draws
+        self.subject_, self.classes_ = readout.subject, readout.classes
+        self.calibration_, self.validation_ = readout.calibration, readout.validation
+        self.held_out_subjects_ = readout.held_out_subjects
+        return self
 
     def _to_archive(self) -> Archive:
         check_is_fitted(self)
-        tensors = {NETWORK + name: tensor for name, tensor in self.network_.state_dict().items()}
-        settings = {
-            "parameters": as_json(self.get_params(deep=False)),
-            "network": as_json(self.network_.config()),
-            "recipe": self.settings_,
-            "history": self.history_,
-        }
-        return Archive(self._kind, settings, tensors)
+        return to_archive(self._kind, self.get_params(deep=False), self._fitted)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive, module: nn.Module | None = None) -> Self:
+        parameters, fitted = from_archive(archive, module)
+        model: Self = cls().set_params(**parameters)
+        return model._adopt(fitted)
 
 
-class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
+class Supervised:
+    """Fitting to labels and pairs."""
+
+    _begin: Callable[..., Run]
+    _fit: Callable[..., Self]
+
+    def fit(
+        self,
+        X: Inputs,
+        y: Any = None,
+        *,
+        pairs: Any = None,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
+    ) -> Self:
+        """Learn from labels and pairs, as far as there are any. A fit that fails changes nothing.
+
+        ``y`` is a DataFrame or a dict with a column per factor, or one column; None, NaN and
+        ``""`` are unknown. ``pairs`` maps factors to (n, 2) row numbers that match, or (n, 3)
+        with a match flag. If both are None, those of a `Dataset` are used. ``callback`` is called
+        after every step. ``checkpoint`` is a path or a `Checkpoint`: an interrupted fit that is
+        called again goes on from there.
+        """
+        return self._fit(X, y, pairs, self._begin(callback, checkpoint), partial=False)
+
+    def partial_fit(
+        self, X: Inputs, y: Any = None, *, pairs: Any = None, callback: Callback = None
+    ) -> Self:
+        """Go on learning from one more part of the data, for ``max_steps`` or about ten passes.
+
+        The first call fixes the input format and the first layer's components.
+        """
+        return self._fit(X, y, pairs, self._begin(callback), partial=True)
+
+
+class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[misc]
     """A Boltzmann machine behind ``fit`` and ``transform``."""
 
     def transform(self, X: Inputs) -> Array:
         """The codes of all groups side by side, (N, units)."""
-        return self._network.transform(self.as_array(X), self._dtype)
+        array = self.as_array(X)
+        return concatenated(self._joined_codes(array), len(array))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The inputs that `transform`'s output stands for."""
-        sizes = self._network.sizes
-        joined = _checked_code("The codes", X, sum(sizes.values()))
-        parts = np.split(joined, np.cumsum(list(sizes.values()))[:-1], axis=1)
-        return self._decode(dict(zip(sizes, parts, strict=True)))
+        codes = _checked_code("The codes", X, sum(self._network.sizes.values()))
+        return self._decode(by_group(self._network, [codes], len(codes)))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """A name for each column of `transform`: ``pose_0``, ``pose_1`` and so on."""
@@ -95,109 +180,74 @@ class MachineEstimator(TransformerMixin, StoredEstimator):  # type: ignore[misc]
 
     def as_array(self, X: Inputs) -> NDArray[Any]:
         """``X`` as the model reads it: checked, and with files at the training size and range."""
-        return self._network.format.array(X, owner=type(self).__name__)
+        check_is_fitted(self)
+        return self.input_format_.array(X, owner=type(self).__name__)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write ONNX that takes what `transform` does, as float32, and has an output per group."""
+        module, inputs = self.to_module(), {"input": self.input_format_}
+        export_onnx(module, inputs, [*self.groups_], self._fitted.readout, path)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    @property
-    def _network(self) -> Network:
-        check_is_fitted(self)
-        return self.network_
+    def _adopt(self, fitted: Fitted[Encoder]) -> Self:
+        self.groups_ = fitted.network.sizes
+        return super()._adopt(fitted)
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        """What encoding computes in."""
-        return resolve_precision(self.precision, CPU)
+    def _joined_codes(self, array: NDArray[Any]) -> Iterator[Array]:
+        network, short = (
+            self._network,
+            resolve_precision(self.precision, self._device) == torch.bfloat16,
+        )
+        return outputs(lambda x: joined(network(x, short)), self.input_format_, array, padded=short)
 
-    def _inputs(
-        self, X: Inputs, image_size: ImageSize | None, *, partial: bool
-    ) -> tuple[InputFormat, NDArray[Any], Past | None]:
-        """The format and the array to train on, and the past if this fit goes on from one."""
-        if not self._goes_on(partial=partial):
-            return *InputFormat.learn(X, image_size), None
-        return self.input_format_, self.as_array(X), Past.of(self.network_.layer, self.settings_)
+    def _encode(self, array: NDArray[Any], *, spill: bool = False) -> Codes:
+        return by_group(self._network, self._joined_codes(array), len(array), spill=spill)
 
-    def _adopt(
-        self, network: Network, recipe: dict[str, Any], history: list[dict[str, float]]
-    ) -> None:
-        self.network_ = network
-        self.groups_ = network.sizes
-        self.input_format_, self.draws_ = network.format, network.layer.draws
-        self.n_features_in_ = math.prod(network.format.shape)
-        self._record(recipe, history)
+    def _encode_parts(self, parts: Parts) -> tuple[list[str], Codes]:
+        """The names and codes of the images that can be read. Processes divide the parts."""
+        world, unread = current_world(), dict[int, str]()
 
-    def _encode(self, X: Inputs) -> Codes:
-        return self._network.encode(self.as_array(X), self._dtype)
+        def work(span: slice) -> tuple[Array, dict[int, str]]:
+            _, array, reasons = parts.load(span)
+            return concatenated(self._joined_codes(array), len(array)), reasons
 
+        def found() -> Iterator[Array]:
+            for codes, reasons in world.map(work, parts.spans(world.size)):
+                unread.update(reasons)
+                yield codes
+
+        codes = by_group(self._network, found(), len(parts.data))
+        parts.report(unread)
+        return [name for row, name in enumerate(parts.data.names) if row not in unread], codes
+
+    @torch.no_grad()
     def _decode(self, codes: Mapping[str, ArrayLike]) -> Array:
-        sizes = self._network.sizes
+        network, sizes, drawn = self._network, self._network.sizes, []
         if set(codes) != set(sizes):
             raise InputError(f"Give a code for each of {listing(sizes)}; got {listing(codes)}.")
-        checked = [_checked_code(f"The {name!r} codes", codes[name], sizes[name]) for name in sizes]
-        return self._network.decode(dict(zip(sizes, align_rows(*checked), strict=True)))
-
-    @classmethod
-    def _from_archive(cls, archive: Archive, module: nn.Module | None = None) -> Self:
-        network = Network.from_config(archive.settings["network"], module)
-        model = cls(**restore(network, archive, module))
-        model._adopt(network.eval(), archive.settings["recipe"], archive.settings["history"])
-        return model
-
-
-def restore(network: nn.Module, archive: Archive, module: nn.Module | None) -> dict[str, Any]:
-    """Give the network its stored weights, and return the estimator's arguments."""
-    # A model that was stored without a precision keeps the codes that it gave then.
-    arguments: dict[str, Any] = {"precision": "float32"} | archive.settings["parameters"]
-    try:
-        network.load_state_dict(archive.under(NETWORK))
-    except RuntimeError as error:
-        if module is None:
-            raise
-        message = f"The module in features is not the one that this model was fitted with. {error}"
-        raise InputError(message) from error
-    return arguments if module is None else arguments | {"features": module}
+        checked = align_rows(
+            *(_checked_code(f"The {n!r} codes", codes[n], sizes[n]) for n in sizes)
+        )
+        for rows in spans(len(checked[0]), IMAGE_BATCH):
+            parts = (torch.tensor(code[rows], device=self._device) for code in checked)
+            scaled = network.decode(dict(zip(sizes, parts, strict=True)))
+            drawn.append(self.input_format_.restore(network.scaling.inverse(scaled)))
+        return np.concatenate(drawn)
 
 
-def align_rows(*codes: NDArray[Any]) -> list[NDArray[Any]]:
+def align_rows(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
     """Arrays of equal length, repeating any that has a single row."""
-    lengths = [len(code) for code in codes]
+    lengths = [len(array) for array in arrays]
     if len(set(lengths) - {1}) > 1:
         raise InputError(
             f"The inputs have {' and '.join(map(str, lengths))} rows. They are taken row by row, "
             "so give as many of each, or a single one."
         )
-    return [np.broadcast_to(code, (max(lengths), *code.shape[1:])) for code in codes]
-
-
-def nest(archive: Archive, name: str, inner: Archive) -> None:
-    """Store one archive inside another."""
-    archive.settings[name] = {"kind": inner.kind, "settings": inner.settings}
-    archive.tensors.update({f"{name}.{key}": tensor for key, tensor in inner.tensors.items()})
-
-
-def nested(archive: Archive, name: str) -> Archive:
-    """What `nest` stored."""
-    return Archive(**archive.settings[name], tensors=archive.under(f"{name}."))
-
-
-def as_json(value: Any) -> Any:
-    """Settings in JSON's own types."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, Mapping):
-        return {str(key): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | np.ndarray):
-        return [as_json(item) for item in value]
-    if isinstance(value, np.random.RandomState):
-        return None  # The seed that was drawn from it is in the recipe.
-    if isinstance(value, nn.Module):
-        return type(value).__name__
-    if isinstance(value, np.generic):
-        return value.item()
-    return value if isinstance(value, int | float | None) else str(value)
+    return [np.broadcast_to(array, (max(lengths), *array.shape[1:])) for array in arrays]
 
 
 def _checked_code(what: str, code: ArrayLike, size: int) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from unbraid.data.blocks import Array
 from unbraid.errors import InputError, InputWarning
-from unbraid.estimators.network import Array
 from unbraid.metrics import Calibration
 
 
@@ -55,8 +55,8 @@ def choose_threshold(factor: str, calibration: Calibration | None, given: float 
         raise InputError(f"{factor!r} had no labels or pairs to calibrate on. Give a threshold.")
     if not calibration.held_out:
         warnings.warn(
-            f"The threshold for {factor!r} comes from training images, so new images will "
-            "match less reliably. Fit with more data held out.",
+            f"The threshold for {factor!r} comes from training images, or from an earlier fit, so "
+            "new images will match less reliably. Fit with more data held out.",
             InputWarning,
             stacklevel=3,
         )
@@ -66,6 +66,6 @@ def choose_threshold(factor: str, calibration: Calibration | None, given: float 
 def verdicts(
     factor: str, calibration: Calibration | None, threshold: float, score: Array
 ) -> Verification:
-    """Judge scores of any shape."""
+    """Scorer scores of any shape."""
     probability = calibration.probability(score) if calibration else np.full(score.shape, np.nan)
     return Verification(score > threshold, score, probability, threshold, factor)

@@ -1,7 +1,7 @@
 """An estimator and data in, one typed result out."""
 
-from unbraid.evaluation.measure import evaluate
-from unbraid.evaluation.result import Evaluation, FactorEvaluation
+from unbraid.evaluation.measure import measure
+from unbraid.evaluation.result import FactorEvaluation, Measurements
 from unbraid.evaluation.summary import Summary, inspect
 
-__all__ = ["Evaluation", "FactorEvaluation", "Summary", "evaluate", "inspect"]
+__all__ = ["FactorEvaluation", "Measurements", "Summary", "inspect", "measure"]

@@ -1,7 +1,6 @@
 """An evaluation's charts, as Matplotlib figures."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from unbraid.evaluation.exhibits import FALSE_ACCEPTS
+from unbraid.evaluation.result import Measurements
 from unbraid.evaluation.sheets import NotebookFigure, printable
-
-if TYPE_CHECKING:
-    from unbraid.evaluation.result import Evaluation
 
 _STYLE = {
     "text.parse_math": False,  # Names are the user's own text.
@@ -26,11 +23,11 @@ _STYLE = {
 _PANEL_INCHES = (3.2, 2.9)
 
 
-def draw_charts(result: "Evaluation") -> dict[str, Figure]:
+def draw_charts(result: Measurements) -> dict[str, Figure]:
     """By name: ``separation``, and ``roc/<factor>`` and the like."""
     exhibits = result.exhibits
     losses = [name for name in exhibits.history[0] if name != "step"]
-    kinds: dict[str, tuple[Callable[[Axes, Evaluation, str], None], list[str]]] = {
+    kinds: dict[str, tuple[Callable[[Axes, Measurements, str], None], list[str]]] = {
         "roc": (_roc, [*exhibits.curves]),
         "similarity": (_similarity, [*exhibits.similarities]),
         "sensitivity": (_sensitivity, [*exhibits.sensitivities]),
@@ -45,7 +42,7 @@ def draw_charts(result: "Evaluation") -> dict[str, Figure]:
     return charts
 
 
-def _heat_map(result: "Evaluation") -> Figure:
+def _heat_map(result: Measurements) -> Figure:
     table = pd.DataFrame(result.separation.cells).T
     figure = NotebookFigure((1.6 * table.shape[1] + 1.6, 0.7 * len(table) + 0.8))
     axes, strengths = figure.add_subplot(), table.map(lambda cell: cell.strength).to_numpy()
@@ -65,7 +62,7 @@ def _heat_map(result: "Evaluation") -> Figure:
     return figure
 
 
-def _roc(axes: Axes, result: "Evaluation", name: str) -> None:
+def _roc(axes: Axes, result: Measurements, name: str) -> None:
     curves, factor = result.exhibits.curves[name], result.factors[name]
     axes.plot(FALSE_ACCEPTS, curves.model, label="model")
     axes.plot(FALSE_ACCEPTS, curves.pixels, color="grey", linestyle="--", label="raw values")
@@ -79,13 +76,13 @@ def _roc(axes: Axes, result: "Evaluation", name: str) -> None:
     axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.22), ncols=3, fontsize=7)
 
 
-def _similarity(axes: Axes, result: "Evaluation", name: str) -> None:
+def _similarity(axes: Axes, result: Measurements, name: str) -> None:
     shown = axes.imshow(result.exhibits.similarities[name], interpolation="none")
     axes.set(xticks=[], yticks=[], xlabel="images, sorted by their value", frame_on=False)
     axes.figure.colorbar(shown, label="score", shrink=0.8)
 
 
-def _sensitivity(axes: Axes, result: "Evaluation", name: str) -> None:
+def _sensitivity(axes: Axes, result: Measurements, name: str) -> None:
     groups = result.exhibits.sensitivities[name]
     for row, shares in enumerate(groups.values()):
         axes.scatter(shares, row + np.linspace(-0.3, 0.3, len(shares)), s=8, clip_on=False)
@@ -94,7 +91,7 @@ def _sensitivity(axes: Axes, result: "Evaluation", name: str) -> None:
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _training(axes: Axes, result: "Evaluation", name: str) -> None:
+def _training(axes: Axes, result: Measurements, name: str) -> None:
     history = result.exhibits.history
     axes.plot([each["step"] for each in history], [each[name] for each in history])
     axes.set(xlabel="step", ylabel="loss")

@@ -1,17 +1,16 @@
-"""`evaluate`."""
+"""The figures of a model on labelled data."""
 
 from typing import Any
 
 import numpy as np
 
 from unbraid.data import Factor, Inputs
-from unbraid.data.blocks import take
+from unbraid.data.blocks import Array, take
 from unbraid.data.factors import UNKNOWN, Mask, Rows
 from unbraid.estimators import Disentangler, Matcher
-from unbraid.estimators.network import Array
 from unbraid.evaluation.exhibits import gather_exhibits
-from unbraid.evaluation.result import Evaluation, FactorEvaluation
-from unbraid.evaluation.trial import Trial, make_trial
+from unbraid.evaluation.result import FactorEvaluation, Measurements
+from unbraid.evaluation.scoring import ScoredData, score_data
 from unbraid.evaluation.verdict import reach_verdict
 from unbraid.metrics import (
     Cell,
@@ -27,66 +26,60 @@ from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 _PROBE_FOLDS = 3
 
 
-def evaluate(
-    model: Disentangler | Matcher, X: Inputs, y: Any = None, *, pairs: Any = None
-) -> Evaluation:
-    """Measure a fitted model on labelled images, ideally of subjects that it never saw.
-
-    ``y`` and ``pairs`` are as for ``fit``. A factor with no labels, whose pairs hold both matches
-    and non-matches, is verified on exactly those pairs. Probes are cross-validated over the
-    subjects in ``X``. A `Matcher` is measured on its own factor, or on the only one given.
-    """
-    trial = make_trial(model, X, y, pairs)
-    own = {name: _evaluate_factor(trial, name) for name in trial.judges}
+def measure(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> Measurements:
+    scored = score_data(model, X, y, pairs)
+    own = {name: _evaluate_factor(scored, name) for name in scored.scorers}
     table = Separation(
-        _cells(trial), len(trial.array), trial.subject.n_values if trial.subject else 0
+        _cells(scored), len(scored.array), scored.subject.n_values if scored.subject else 0
     )
-    seen = _count_seen(model, trial.subject) if trial.subject else 0
-    return Evaluation(
+    seen = _count_seen(model, scored.subject) if scored.subject else 0
+    return Measurements(
         model.subject_,
         seen,
         own,
         table,
         type(model).__name__,
-        reach_verdict(trial, own, table, seen),
-        gather_exhibits(trial),
+        reach_verdict(scored, own, table, seen),
+        gather_exhibits(scored),
     )
 
 
-def _cells(trial: Trial) -> dict[str, dict[str, Cell]]:
-    if trial.codes:
-        folds = _folds(trial.subject, len(trial.array))
-        return separation(trial.codes, trial.factors, trial.pairs, trial.model.subject_, folds)
-    blocks = subject_blocks(trial.subject, len(trial.array))
+def _cells(scored: ScoredData) -> dict[str, dict[str, Cell]]:
+    if scored.codes:
+        folds = _folds(scored.subject, len(scored.array))
+        return separation(scored.codes, scored.factors, scored.pairs, scored.model.subject_, folds)
+    blocks = subject_blocks(scored.subject, len(scored.array))
     return {
         name: {
-            other: Cell.measure(judge.scores if other == name else p.scores(judge.table), p, blocks)
-            for other, p in trial.pairs.items()
+            other: Cell.measure(
+                scorer.scores if other == name else p.scores(scorer.table), p, blocks
+            )
+            for other, p in scored.pairs.items()
         }
-        for name, judge in trial.judges.items()
+        for name, scorer in scored.scorers.items()
     }
 
 
-def _evaluate_factor(trial: Trial, name: str) -> FactorEvaluation:
-    pairs, judge, factor = trial.pairs[name], trial.judges[name], trial.factors[name]
+def _evaluate_factor(scored: ScoredData, name: str) -> FactorEvaluation:
+    pairs, scorer, factor = scored.pairs[name], scored.scorers[name], scored.factors[name]
     threshold = false_accepts = true_accepts = accuracy = mean_error = None
-    if judge.calibration:
-        threshold = judge.calibration.threshold
+    if scorer.calibration:
+        threshold = scorer.calibration.threshold
         false_accepts, true_accepts = (
-            float((judge.scores[side] > threshold).mean()) for side in (~pairs.match, pairs.match)
+            float((scorer.scores[side] > threshold).mean()) for side in (~pairs.match, pairs.match)
         )
-    if isinstance(trial.model, Disentangler):
-        accuracy = _accuracy(trial.model, factor, trial.codes[name])
-        mean_error = _mean_error(trial.model, factor, trial.codes[name])
+    if isinstance(scored.model, Disentangler):
+        accuracy = _accuracy(scored.model, factor, scored.codes[name])
+        mean_error = _mean_error(scored.model, factor, scored.codes[name])
     return FactorEvaluation(
-        verification=roc(judge.scores, pairs.match),
-        pixel_baseline=roc(pairs.cosines(trial.array), pairs.match),
-        retrieval=ranked_retrieval(judge.table, factor),
+        verification=roc(scorer.scores, pairs.match),
+        pixel_baseline=roc(pairs.cosines(scored.array), pairs.match),
+        retrieval=ranked_retrieval(scorer.table, factor),
         threshold=threshold,
         false_accepts=false_accepts,
         true_accepts=true_accepts,
         accuracy=accuracy,
-        n_pairs=len(judge.scores),
+        n_pairs=len(scorer.scores),
         sampled=pairs.sampled,
         mean_error=mean_error,
     )

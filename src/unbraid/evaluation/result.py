@@ -1,16 +1,10 @@
 """What `evaluate` returns, and every front end shows."""
 
-import html
-import os
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from unbraid.evaluation.exhibits import Exhibits
 from unbraid.metrics import Retrieval, Roc, Separation
-from unbraid.storage import atomic_write
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Measurements:
     """A model's figures on one set of images.
 
     ``seen_subjects`` counts the subjects here whose labels the model was trained on. If there are
@@ -64,28 +58,3 @@ class Evaluation:
         fields = asdict(self)
         del fields["exhibits"]
         return fields
-
-    def figures(self) -> dict[str, "Figure"]:
-        """Each chart and sheet of the report, by name."""
-        from unbraid.evaluation.charts import draw_charts
-        from unbraid.evaluation.sheets import draw_plate
-
-        plates = self.exhibits.plates if self.exhibits.has_pictures else {}
-        return draw_charts(self) | {name: draw_plate(plate) for name, plate in plates.items()}
-
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The report, as one page that needs no other file. Also written to ``path``, if given."""
-        from unbraid.report import render
-
-        page = render(self)
-        if path is not None:
-            with atomic_write(path) as file:
-                file.write(page.encode())
-        return page
-
-    def _repr_html_(self) -> str:
-        # In a frame, so that its styles and the notebook's stay apart.
-        return (
-            f'<iframe title="unbraid report" sandbox srcdoc="{html.escape(self.to_html())}" '
-            'style="width: 100%; height: 44rem; border: 0"></iframe>'
-        )

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from unbraid.catalogue import Gallery, Hits
 from unbraid.data import Dataset, InputFormat
 from unbraid.errors import InputError
-from unbraid.estimators import Gallery, Hits
 from unbraid.evaluation.examples import spread
-from unbraid.evaluation.plates import Pixels, Plate, Tile, in_rows
+from unbraid.evaluation.grids import Grid, Pixels, Tile, in_rows
 
 _CONTACTS, _CONTACTS_ACROSS = 40, 10
 _CAPTION_LENGTH, _CAPTION_LINES, _LINE_INCHES = 16, 4, 0.14
@@ -32,11 +32,11 @@ class NotebookFigure(Figure):
         return buffer.getvalue()
 
 
-def draw_plate(plate: Plate) -> Figure:
+def draw_grid(grid: Grid) -> Figure:
     """Headings and captions are shown as plain text, and marks as frames."""
-    tiles = plate.tiles
+    tiles = grid.tiles
     lines = max(len(tile.caption) for row in tiles for tile in row)
-    width = (len(tiles[0]) + bool(plate.rows)) * (1.1 if lines else 1)
+    width = (len(tiles[0]) + bool(grid.rows)) * (1.1 if lines else 1)
     figure = NotebookFigure((width, len(tiles) * (1 + _LINE_INCHES * lines) + 0.4))
     axes = figure.subplots(len(tiles), len(tiles[0]), squeeze=False)
     for (row, column), cell in np.ndenumerate(axes):
@@ -46,14 +46,14 @@ def draw_plate(plate: Plate) -> Figure:
         cell.set_xlabel("\n".join(map(_shortened, caption)), fontsize=7, parse_math=False)
         if pixels is not None:
             cell.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="lanczos")
-    for cell, heading in zip(axes[0], plate.columns, strict=False):
+    for cell, heading in zip(axes[0], grid.columns, strict=False):
         cell.set_title(printable(heading), fontsize=9, parse_math=False)
-    for cell, heading in zip(axes[:, 0], plate.rows, strict=False):
+    for cell, heading in zip(axes[:, 0], grid.rows, strict=False):
         cell.set_ylabel(
             printable(heading), fontsize=9, rotation=0, ha="right", va="center", parse_math=False
         )
-    if plate.title:
-        figure.suptitle(printable(plate.title), fontsize=11, parse_math=False)
+    if grid.title:
+        figure.suptitle(printable(grid.title), fontsize=11, parse_math=False)
     return figure
 
 
@@ -65,7 +65,7 @@ def sheet(
 ) -> Figure:
     """Rows of 8-bit pictures, with None for a gap."""
     tiles = [[Tile(pixels) for pixels in row] for row in grid]
-    return draw_plate(Plate(title, tiles, [*map(str, columns)], [*map(str, rows)]))
+    return draw_grid(Grid(title, tiles, [*map(str, columns)], [*map(str, rows)]))
 
 
 def contact_sheet(data: Dataset) -> Figure:
@@ -81,7 +81,7 @@ def contact_sheet(data: Dataset) -> Figure:
             input_format.to_bytes(array), labels, chosen.names, strict=False
         )
     ]
-    return draw_plate(Plate("", in_rows(tiles, _CONTACTS_ACROSS)))
+    return draw_grid(Grid("", in_rows(tiles, _CONTACTS_ACROSS)))
 
 
 def hit_sheet(
@@ -96,7 +96,7 @@ def hit_sheet(
                 Tile(pixels, [hit.name, f"{hit.score:.2f}"], "right" if hit.match else "")
             )
     columns = ["query", *map(str, range(1, len(tiles[0])))]
-    return draw_plate(Plate("Framed images are matches", tiles, columns))
+    return draw_grid(Grid("Framed images are matches", tiles, columns))
 
 
 def printable(text: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.result import FactorEvaluation, Verdict
+from unbraid.evaluation.scoring import ScoredData
 from unbraid.evaluation.summary import confounds
-from unbraid.evaluation.trial import Trial
 from unbraid.metrics import Separation
 from unbraid.metrics.comparisons import MAX_ROWS
 
@@ -20,26 +20,26 @@ _FEW_STEPS, _FEW_TRAINED, _FEW_TESTED = 300, 20, 5
 
 
 def reach_verdict(
-    trial: Trial, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
+    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
 ) -> Verdict:
     """The headline is about the subject, or else the first factor that the model scores."""
-    caveats = list(_caveats(trial, own, table, seen))
+    caveats = list(_caveats(scored, own, table, seen))
     if not own:
         headline = "No code is named after a factor here. The table shows what each one tells."
         return Verdict("unknown", headline, caveats)
-    main = trial.model.subject_ if trial.model.subject_ in own else next(iter(own))
+    main = scored.model.subject_ if scored.model.subject_ in own else next(iter(own))
     area, pixels = own[main].verification.auroc, own[main].pixel_baseline.auroc
     claim = (
         f"two images that match in {main} outscore two that do not {area:.1%} of the time, "
         f"against {pixels:.1%} for their raw values and 50% for a guess."
     )
-    cause = f"Likely cause: {_likely_cause(trial.model, main, area, pixels)}"
+    cause = f"Likely cause: {_likely_cause(scored.model, main, area, pixels)}"
     unlearned = [name for name in own if name != main and _is_unlearned(own, table, name)]
     faults = [
         f"{name} was hardly learned. Check its labels, and that it shows at this image size."
         for name in unlearned
     ]
-    faults += _leaks(trial, table)
+    faults += _leaks(scored, table)
     if area < _FAILED:
         return Verdict("failed", f"This did not work: {claim}", [cause, *faults, *caveats])
     if area < _WORKED or area < pixels - _TIE:
@@ -76,10 +76,10 @@ def _is_unlearned(own: Mapping[str, FactorEvaluation], table: Separation, name: 
     return own[name].verification.auroc < _FAILED and table.cells[name][name].strength < 0.5
 
 
-def _leaks(trial: Trial, table: Separation) -> Iterator[str]:
+def _leaks(scored: ScoredData, table: Separation) -> Iterator[str]:
     """Only between factors that the model was taught to keep apart, and only beyond doubt."""
-    taught = [name for name in trial.judges if name in trial.model.calibration_]
-    tied = [set(each.factors) for each in confounds(trial.factors)]
+    taught = [name for name in scored.scorers if name in scored.model.calibration_]
+    tied = [set(each.factors) for each in confounds(scored.factors)]
     for group, name in ((a, b) for a in taught for b in taught if a != b):
         cell = table.cells[group][name]
         if cell.strength > _LEAK and (cell.low is None or cell.low > cell.by_chance):
@@ -91,15 +91,15 @@ def _leaks(trial: Trial, table: Separation) -> Iterator[str]:
 
 
 def _caveats(
-    trial: Trial, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
+    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
 ) -> Iterator[str]:
-    subject = trial.model.subject_
+    subject = scored.model.subject_
     if seen:
         yield (
             f"The model was trained on {seen} of these {table.n_subjects} values of {subject}, "
             "so these figures flatter it. Evaluate on new ones."
         )
-    elif not (trial.model.classes_.get(subject) and trial.subject and trial.subject.classes):
+    elif not (scored.model.classes_.get(subject) and scored.subject and scored.subject.classes):
         yield "Without labels for the subjects, there is no telling whether training saw them."
     if sampled := [name for name, factor in own.items() if factor.sampled]:
         yield (
@@ -109,7 +109,7 @@ def _caveats(
     if 0 < table.n_subjects < _FEW_TESTED:
         yield f"With only {table.n_subjects} values of {subject}, every figure is rough."
     for name, factor in own.items():
-        stored, found = trial.judges[name].calibration, factor.false_accepts
+        stored, found = scored.scorers[name].calibration, factor.false_accepts
         if stored and found and found > _LOOSE * stored.false_accept_rate:
             yield (
                 f"The threshold for {name} was set to accept {stored.false_accept_rate:.1%} of "

@@ -4,10 +4,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from unbraid.catalogue import Gallery
 from unbraid.data import Dataset
 from unbraid.data.pictures import as_png, decode_picture
 from unbraid.errors import InputError
-from unbraid.estimators import Disentangler, Gallery, Matcher
+from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.sheets import printable
 from unbraid.explorer.requests import Source
 

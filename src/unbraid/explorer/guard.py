@@ -23,7 +23,7 @@ def refusal(status: int, message: str) -> Response:
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Judge a request by its headers, before any of its body is read."""
+    """Scorer a request by its headers, before any of its body is read."""
     headers = request.headers
     host = headers.get("host", "")
     if not _LOCAL_HOST.fullmatch(host):

@@ -1,52 +1,37 @@
 """First layers: inputs to visible units and back."""
 
-from typing import Any
-
-from torch import nn
-
-from unbraid.errors import InputError
+from unbraid.errors import InputError, listing
 from unbraid.features.conv import Convolutional
-from unbraid.features.layer import FirstLayer
+from unbraid.features.layer import Features, FirstLayer, LayerRecipe
 from unbraid.features.module import OwnModule
 from unbraid.features.omp import PooledDictionary
-from unbraid.features.painter import Commission, Painter
 from unbraid.features.pixels import PrincipalPixels, RawPixels
 from unbraid.features.pretrained import Pretrained
 from unbraid.features.tiles import TileRBM
 
-_KINDS: dict[str, type[FirstLayer]] = {
+__all__ = ["LAYERS", "Features", "FirstLayer", "LayerRecipe", "layer_for"]
+
+LAYERS: dict[str, type[FirstLayer]] = {
     layer.kind: layer
-    for layer in (PrincipalPixels, RawPixels, TileRBM, PooledDictionary, Convolutional, Pretrained)
+    for layer in (
+        Convolutional,
+        PrincipalPixels,
+        RawPixels,
+        TileRBM,
+        PooledDictionary,
+        OwnModule,
+        Pretrained,
+    )
 }
 
 
-def build_layer(kind: str, config: dict[str, Any], module: nn.Module | None = None) -> FirstLayer:
-    """An unfitted layer of the same shape as the one whose ``kind`` and ``config()`` these are.
-
-    ``module`` supplies the code of a user's own layer, which is never stored.
-    """
-    if kind != OwnModule.kind:
-        if module is not None:
-            raise InputError(f"This model's first layer is {kind!r}. Leave features out.")
-        return _KINDS[kind](**config)
-    if not isinstance(module, nn.Module):
-        raise InputError(
-            "This model's first layer is your own torch module, whose weights are stored but not "
-            "its code. Open it from Python, with unbraid.load(path, features=module)."
-        )
-    return OwnModule(module, **config)
-
-
-__all__ = [
-    "Commission",
-    "Convolutional",
-    "FirstLayer",
-    "OwnModule",
-    "Painter",
-    "PooledDictionary",
-    "Pretrained",
-    "PrincipalPixels",
-    "RawPixels",
-    "TileRBM",
-    "build_layer",
-]
+def layer_for(features: Features) -> type[FirstLayer]:
+    """The layer that an estimator's ``features`` argument asks for."""
+    for layer in LAYERS.values():
+        if layer.accepts(features):
+            return layer
+    names = ["auto", *dict.fromkeys(k.name for k in LAYERS.values() if k.accepts(k.name))]
+    raise InputError(
+        f"Unknown first layer {features!r}. Choose from {listing(names)}, a Hugging Face model "
+        "such as 'facebook/dinov2-small', or a torch.nn.Module."
+    )

@@ -46,4 +46,4 @@ def cached(compute: Callable[[Tensor], Tensor], images: Tensor, model: str) -> T
         message = f"Features are not cached in {path}: {error}. Set UNBRAID_CACHE to a folder."
         warnings.warn(message, InputWarning, stacklevel=2)
         return compute(images)
-    return torch.from_numpy(np.stack([np.frombuffer(rows[key], "<f4") for key in keys]))
+    return torch.from_numpy(np.stack([np.frombuffer(rows[key], "<f4") for key in keys])).to(images)

@@ -5,16 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from unbraid.features.filters import blur
-from unbraid.features.layer import FirstLayer, computing_in
+from unbraid.features.layer import FirstLayer, Pretrain, autocast
 from unbraid.features.pixels import PrincipalPixels
-from unbraid.machines.units import lots
+from unbraid.imaging import local_contrast
 
 _WIDTHS = (24, 48, 96, 128, 128)
 _LAST_SIDE = 6  # Stages are added until the maps are no larger than this.
-_DARK, _FAINT = 0.02, 0.05  # Below these, brightness and contrast are mostly noise.
 _DROPOUT = 0.4
 N_LEARNED = 256
 
@@ -26,7 +23,8 @@ class Convolutional(FirstLayer):
     picture before the machine, and are what `decode` draws from.
     """
 
-    kind = "conv"
+    kind = name = "conv"
+    regime, usual_side = "learned", 40
 
     def __init__(self, shape: Sequence[int], n_components: int, max_side: int) -> None:
         super().__init__()
@@ -40,14 +38,14 @@ class Convolutional(FirstLayer):
             stride = 2 if max(height, width) > 64 else 1
             stages += [
                 nn.Conv2d(channels, filters, 3 * stride - stride // 2, stride, stride, bias=False),
-                _Pool(),
+                nn.MaxPool2d(2, ceil_mode=True),
                 nn.BatchNorm2d(filters),
                 nn.ReLU(inplace=True),
             ]
             channels, height, width = filters, -(-height // (2 * stride)), -(-width // (2 * stride))
         self.stages = nn.Sequential(*stages)
         self.head = nn.Sequential(
-            _Dropout(),
+            nn.Dropout(_DROPOUT),
             nn.Linear(channels * height * width, N_LEARNED, bias=False),
             nn.BatchNorm1d(N_LEARNED, affine=False),
         )
@@ -59,55 +57,23 @@ class Convolutional(FirstLayer):
     def config(self) -> dict[str, Any]:
         return self.pixels.config()
 
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return self.pixels.prepare(inputs)
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        return self.pixels.preprocess(inputs)
 
-    def fit(self, prepared: Tensor, seed: int) -> None:
-        self.pixels.fit(prepared, seed)
+    def fit(self, preprocessed: Tensor, seed: int, pretrain: Pretrain) -> None:
+        self.pixels.fit(preprocessed, seed, pretrain)
 
-    def encode(self, prepared: Tensor) -> Tensor:
-        return self.encode_in(prepared, torch.float32)
-
-    def encode_in(self, prepared: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
         # Brightness may be the subject's own or the light's, so the stages see it both ways.
-        both = torch.cat([4 * (prepared - 0.5), _local_contrast(prepared)], dim=1)
-        with computing_in(dtype, both):
-            maps = self.stages(both.to(dtype, memory_format=torch.channels_last))
+        contrast = local_contrast(preprocessed, (2.0, 3.0), dark=0.02)
+        both = torch.cat([4 * (preprocessed - 0.5), contrast], dim=1)
+        with autocast(bfloat16, both):
+            maps = self.stages(both.movedim(1, -1).contiguous().movedim(-1, 1))  # channels last
             learned = self.head(maps.movedim(1, -1).flatten(1))
-        return torch.cat([learned.float(), self.pixels.encode(prepared)], dim=1)
+        return torch.cat([learned.to(both), self.pixels(preprocessed)], dim=1)
 
-    def target(self, prepared: Tensor, augmented: Tensor) -> Tensor:
-        return torch.cat([augmented[:, :N_LEARNED].detach(), self.pixels.encode(prepared)], dim=1)
+    def target(self, preprocessed: Tensor, augmented: Tensor) -> Tensor:
+        return torch.cat([augmented[:, :N_LEARNED].detach(), self.pixels(preprocessed)], dim=1)
 
     def decode(self, visible: Tensor) -> Tensor:
-        return self.pixels.decode(self.components(visible))
-
-    def components(self, visible: Tensor) -> Tensor:
-        """The units that hold the pixels."""
-        return visible[:, N_LEARNED:]
-
-
-class _Pool(nn.Module):
-    """The greatest of each 2×2. PyTorch's own always notes where it was, at thrice the cost."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.requires_grad or maps.shape[2] % 2 or maps.shape[3] % 2:
-            return functional.max_pool2d(maps, 2, ceil_mode=True)
-        rows = torch.maximum(maps[:, :, ::2], maps[:, :, 1::2])
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
-
-
-class _Dropout(nn.Module):
-    """PyTorch's own spends a tenth of a step on drawing its mask."""
-
-    def forward(self, units: Tensor) -> Tensor:
-        if not self.training:
-            return units
-        return units * lots(units, None).ge_(_DROPOUT).div_(1 - _DROPOUT).to(units.dtype)
-
-
-def _local_contrast(images: Tensor) -> Tensor:
-    """What is left of an image when light that varies slowly is divided out."""
-    logarithm = (images.clamp(min=0) + _DARK).log()
-    detail = logarithm - blur(logarithm, 2.0)
-    return detail / (blur(detail.square(), 3.0).sqrt() + _FAINT)
+        return self.pixels.decode(visible[:, N_LEARNED:])

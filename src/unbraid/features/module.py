@@ -1,27 +1,46 @@
 """The first layer that a user's own ``torch.nn.Module`` makes."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from unbraid.errors import InputError
-from unbraid.features.layer import FirstLayer
+from unbraid.features.layer import Features, FirstLayer, LayerRecipe, Pretrain
 
 
 class OwnModule(FirstLayer):
     """A copy of ``module``, with each of its outputs scaled to mean zero and variance one."""
 
-    kind = "module"
-    draws = False
+    kind = name = "module"
+    regime, takes_vectors, draws = "learned", True, False
 
     def __init__(self, module: nn.Module, shape: Sequence[int]) -> None:
         super().__init__()
-        self.module = copy.deepcopy(module).cpu().eval()
+        self.module = copy.deepcopy(module).cpu().float().eval()
         self.shape = tuple(shape)
         self.scaling = nn.BatchNorm1d(self._width(), affine=False)
+
+    @classmethod
+    def accepts(cls, features: Features) -> bool:
+        return isinstance(features, nn.Module)
+
+    @classmethod
+    def create(
+        cls, features: Features, shape: tuple[int, ...], recipe: LayerRecipe, resizes: bool
+    ) -> FirstLayer:
+        return cls.from_config({"shape": shape}, features)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], module: object) -> FirstLayer:
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                "This model's first layer is your own torch module, whose weights are stored but "
+                "not its code. Open it from Python, with unbraid.load(path, features=module)."
+            )
+        return cls(module, config["shape"])
 
     @property
     def n_visible(self) -> int:
@@ -35,22 +54,22 @@ class OwnModule(FirstLayer):
         return super().train(mode and any(each.requires_grad for each in self.parameters()))
 
     @torch.no_grad()
-    def fit(self, prepared: Tensor, seed: int) -> None:
-        outputs = torch.cat([self._outputs(block) for block in prepared.split(128)])
+    def fit(self, preprocessed: Tensor, seed: int, pretrain: Pretrain) -> None:
+        outputs = torch.cat([self._outputs(block) for block in preprocessed.split(128)])
         if not outputs.isfinite().all():
             raise InputError("The module in features gives NaN or infinity for some inputs.")
         self.scaling.running_var, self.scaling.running_mean = torch.var_mean(outputs, 0)
 
-    def encode(self, prepared: Tensor) -> Tensor:
-        visible: Tensor = self.scaling(self._outputs(prepared))
+    def forward(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
+        visible: Tensor = self.scaling(self._outputs(preprocessed))
         return visible
 
-    def target(self, prepared: Tensor, augmented: Tensor) -> Tensor:
+    def target(self, preprocessed: Tensor, augmented: Tensor) -> Tensor:
         return augmented.detach()
 
-    def _outputs(self, prepared: Tensor) -> Tensor:
-        outputs: Tensor = self.module(prepared)
-        return outputs.reshape(len(prepared), -1)
+    def _outputs(self, preprocessed: Tensor) -> Tensor:
+        outputs: Tensor = self.module(preprocessed)
+        return outputs.reshape(preprocessed.shape[0], -1)
 
     @torch.no_grad()
     def _width(self) -> int:

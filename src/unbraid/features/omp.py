@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.features.described import Described
-from unbraid.features.filters import reduced_shape, resize
+from unbraid.features.fixed import FixedFeatures
+from unbraid.features.layer import Pretrain
+from unbraid.imaging import reduced_shape, resize
 
 _PATCH, _ATOMS, _CELLS = 6, 96, 4
 _N_PATCHES, _ROUNDS = 50_000, 15
@@ -17,10 +18,11 @@ _WHITENING_FLOOR = 0.1
 _THRESHOLD = 0.25
 
 
-class PooledDictionary(Described):
+class PooledDictionary(FixedFeatures):
     """Each atom's strongest response of either sign, in each cell of a 4×4 grid."""
 
-    kind = "omp"
+    kind = name = "omp"
+    usual_side = 32
     filters: Tensor  # (patch, atoms): whitening, then the atoms
 
     def __init__(self, shape: Sequence[int], n_components: int, max_side: int) -> None:
@@ -33,21 +35,21 @@ class PooledDictionary(Described):
     def config(self) -> dict[str, Any]:
         return {"shape": self.shape, "n_components": self.n_visible, "max_side": self.max_side}
 
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return resize(inputs, self.reduced)
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        return resize(inputs, self.reduced[1:])
 
-    def fit(self, prepared: Tensor, seed: int) -> None:
+    def fit(self, preprocessed: Tensor, seed: int, pretrain: Pretrain) -> None:
         generator = torch.Generator().manual_seed(seed)
-        patches = _patches(prepared[:500]).flatten(0, 2)
+        patches = _patches(preprocessed[:500]).flatten(0, 2)
         patches = patches[torch.randperm(len(patches), generator=generator)[:_N_PATCHES]]
         variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
         whitening = axes * (variances + _WHITENING_FLOOR).rsqrt() @ axes.T
         self.filters = whitening @ learn_atoms(patches @ whitening, _ATOMS, generator).T
-        super().fit(prepared, seed)
+        super().fit(preprocessed, seed, pretrain)
 
-    def describe(self, prepared: Tensor) -> Tensor:
-        responses = (_patches(prepared) @ self.filters).permute(0, 3, 1, 2)
-        pooled = [functional.adaptive_max_pool2d(each, _CELLS) for each in (responses, -responses)]
+    def extract(self, preprocessed: Tensor) -> Tensor:
+        responses = (_patches(preprocessed) @ self.filters).permute(0, 3, 1, 2)
+        pooled = [_pool(_pool(each, 2), 3) for each in (responses, -responses)]
         return functional.relu(torch.cat(pooled, dim=1) - _THRESHOLD).flatten(1)
 
 
@@ -61,6 +63,13 @@ def learn_atoms(patches: Tensor, count: int, generator: torch.Generator) -> Tens
         # The old atom is added in, so that one which no patch chose stays as it is.
         atoms = functional.normalize(atoms.index_add(0, best, pulls), dim=1)
     return atoms
+
+
+def _pool(maps: Tensor, axis: int) -> Tensor:
+    """Adaptive max pooling along one axis. MPS and ONNX lack it for sizes that do not divide."""
+    length = maps.shape[axis]
+    cells = [(i * length // _CELLS, -(-(i + 1) * length // _CELLS)) for i in range(_CELLS)]
+    return torch.stack([maps.narrow(axis, a, b - a).amax(axis) for a, b in cells], axis)
 
 
 def _patches(images: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from unbraid.features.filters import reduced_shape, resize
-from unbraid.features.layer import FirstLayer
+from unbraid.features.layer import Features, FirstLayer, LayerRecipe, Pretrain
+from unbraid.imaging import reduced_shape, resize
 
 # Weaker components than this, against the first, are rounding error.
 _MIN_RELATIVE_SPREAD = 1e-4
@@ -18,8 +18,8 @@ _MIN_RELATIVE_SPREAD = 1e-4
 class RawPixels(FirstLayer):
     """Each value is the probability that its visible unit is on."""
 
-    kind = "raw-pixels"
-    units = "binary"
+    kind, name = "raw-pixels", "pixels"
+    units, can_be_binary = "binary", True
 
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__()
@@ -32,8 +32,8 @@ class RawPixels(FirstLayer):
     def config(self) -> dict[str, Any]:
         return {"shape": self.shape}
 
-    def encode(self, prepared: Tensor) -> Tensor:
-        return prepared.flatten(1)
+    def forward(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
+        return preprocessed.flatten(1)
 
     def decode(self, visible: Tensor) -> Tensor:
         return visible.view(-1, *self.shape)
@@ -46,7 +46,8 @@ class PrincipalPixels(FirstLayer):
     hundred components hold no fine detail, so images are first reduced to ``max_side``.
     """
 
-    kind = "principal-pixels"
+    kind, name = "principal-pixels", "pixels"
+    takes_vectors = can_be_binary = True
     mean: Tensor  # (inputs,)
     directions: Tensor  # (inputs, components), orthonormal
     scales: Tensor  # (components,)
@@ -62,6 +63,14 @@ class PrincipalPixels(FirstLayer):
         self.register_buffer("directions", torch.zeros(n_inputs, n_components))
         self.register_buffer("scales", torch.ones(n_components))
 
+    @classmethod
+    def create(
+        cls, features: Features, shape: tuple[int, ...], recipe: LayerRecipe, resizes: bool
+    ) -> FirstLayer:
+        if recipe.units == "binary":
+            return RawPixels(shape)
+        return cls(shape, recipe.n_components, recipe.max_side)
+
     @property
     def n_visible(self) -> int:
         return len(self.scales)
@@ -69,11 +78,11 @@ class PrincipalPixels(FirstLayer):
     def config(self) -> dict[str, Any]:
         return {"shape": self.shape, "n_components": self.n_visible, "max_side": self.max_side}
 
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return resize(inputs, self.reduced)
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        return resize(inputs, self.reduced[1:])
 
-    def fit(self, prepared: Tensor, seed: int) -> None:
-        rows = prepared.flatten(1)
+    def fit(self, preprocessed: Tensor, seed: int, pretrain: Pretrain) -> None:
+        rows = preprocessed.flatten(1)
         self.mean = rows.mean(0)
         _, singular, directions = randomized_svd(
             (rows - self.mean).numpy(), self.n_visible, n_iter=3, random_state=seed
@@ -83,9 +92,9 @@ class PrincipalPixels(FirstLayer):
         self.directions = torch.from_numpy(directions[: len(spread)].T.copy())
         self.scales = (spread * spread.mean()).sqrt()
 
-    def encode(self, prepared: Tensor) -> Tensor:
-        return (prepared.flatten(1) - self.mean) @ self.directions / self.scales
+    def forward(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
+        return (preprocessed.flatten(1) - self.mean) @ self.directions / self.scales
 
     def decode(self, visible: Tensor) -> Tensor:
         rows = (visible * self.scales) @ self.directions.T + self.mean
-        return resize(rows.view(-1, *self.reduced), self.shape)
+        return resize(rows.view(-1, *self.reduced), self.shape[1:])

@@ -2,8 +2,11 @@
 
 import inspect
 import json
+import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -12,21 +15,32 @@ from torch import Tensor, nn
 from unbraid.errors import InputError
 from unbraid.extras import needing_extra
 from unbraid.features.cache import cached, fingerprint
-from unbraid.features.described import Described
-from unbraid.features.filters import resize
+from unbraid.features.fixed import FixedFeatures
+from unbraid.features.layer import Features, FirstLayer, LayerRecipe
+from unbraid.imaging import resize
 
 _CACHE_BLOCK = 256
+# From the names that later transformers give ViT's and DINOv2's weights, to those on the hub.
+_HUB_NAMES = {
+    r"^(layers\.\d+)\.mlp\.fc1": r"\1.intermediate.dense",
+    r"^(layers\.\d+)\.mlp\.fc2": r"\1.output.dense",
+    r"^layers\.": "encoder.layer.",
+    r"\.attention\.q_proj": ".attention.attention.query",
+    r"\.attention\.k_proj": ".attention.attention.key",
+    r"\.attention\.v_proj": ".attention.attention.value",
+    r"\.attention\.o_proj": ".attention.output.dense",
+}
 
 
-class Pretrained(Described):
+class Pretrained(FixedFeatures):
     """A frozen model's first token and mean token, or the mean of its last maps.
 
-    `prepare` runs the model, so each image goes through it once and cannot be augmented. The
+    `preprocess` runs the model, so each image goes through it once and cannot be augmented. The
     weights are part of the layer: a stored model opens without the hub.
     """
 
-    kind = "pretrained"
-    is_slow = True
+    kind = name = "pretrained"
+    regime, takes_vectors = "frozen", True  # So that `create` refuses them in its own words.
 
     def __init__(
         self,
@@ -35,7 +49,7 @@ class Pretrained(Described):
         mean: Sequence[float],
         std: Sequence[float],
         n_components: int,
-        model: nn.Module | None = None,
+        model: Any = None,
     ) -> None:
         if model is None:
             library = _transformers()
@@ -44,12 +58,26 @@ class Pretrained(Described):
         tower = getattr(model, "vision_model", model).float().eval().requires_grad_(False)
         super().__init__(_pooled(tower, torch.zeros(1, 3, *size)).shape[1], n_components)
         self.tower = tower
+        tower.register_load_state_dict_pre_hook(_rename_weights)
         self.settings: dict[str, Any] = {
             "architecture": architecture,
             "size": size,
             "mean": mean,
             "std": std,
         }
+
+    @classmethod
+    def accepts(cls, features: Features) -> bool:
+        is_name = isinstance(features, str | os.PathLike)
+        return is_name and ("/" in str(features) or Path(str(features)).is_dir())
+
+    @classmethod
+    def create(
+        cls, features: Features, shape: tuple[int, ...], recipe: LayerRecipe, resizes: bool
+    ) -> FirstLayer:
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise InputError(f"{features} needs grey or colour images; got {shape}.")
+        return cls.named(str(features), shape[1:] if resizes else None, recipe.n_components)
 
     @classmethod
     def named(cls, name: str, size: Sequence[int] | None, n_components: int) -> Self:
@@ -73,26 +101,52 @@ class Pretrained(Described):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def prepare(self, inputs: Tensor) -> Tensor:
+    def preprocess(self, inputs: Tensor) -> Tensor:
+        if not self.uses_cache:
+            return self._features(inputs)
         blocks = inputs.split(_CACHE_BLOCK)
         return torch.cat([cached(self._run, block, self._fingerprint) for block in blocks])
 
-    def describe(self, prepared: Tensor) -> Tensor:
-        return prepared
+    def extract(self, preprocessed: Tensor) -> Tensor:
+        return preprocessed
 
     @cached_property
     def _fingerprint(self) -> str:
         return fingerprint(self.tower.state_dict().values(), json.dumps(self.settings))
 
+    @torch.no_grad()
     def _run(self, images: Tensor) -> Tensor:
-        mean, std = (torch.tensor(self.settings[name]).view(-1, 1, 1) for name in ("mean", "std"))
-        shape = (3, *self.settings["size"])
         # Singly, or the last digits depend on which images were cached, and bfloat16 shows it.
-        colour = images.expand(-1, 3, -1, -1).split(1)
-        return torch.cat([_pooled(self.tower, (resize(b, shape) - mean) / std) for b in colour])
+        return torch.cat([self._features(image) for image in images.split(1)])
+
+    def _features(self, images: Tensor) -> Tensor:
+        mean, std = (
+            images.new_tensor(self.settings[key]).view(-1, 1, 1) for key in ("mean", "std")
+        )
+        colour = resize(images, self.settings["size"]).expand(-1, 3, -1, -1)
+        return _pooled(self.tower, (colour - mean) / std)
 
 
-@torch.no_grad()
+def _rename_weights(tower: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Another version of transformers may have stored them. Each can read the hub's names."""
+    stored = {
+        key.removeprefix(prefix): state.pop(key) for key in [*state] if key.startswith(prefix)
+    }
+    if stored.keys() != tower.state_dict().keys():
+        for ours, theirs in _HUB_NAMES.items():
+            stored = {re.sub(ours, theirs, key): tensor for key, tensor in stored.items()}
+        loaded, report = type(tower).from_pretrained(
+            None, config=tower.config, state_dict=stored, output_loading_info=True
+        )
+        if report["missing_keys"]:
+            raise InputError(
+                "This version of transformers does not know the names of its pretrained weights. "
+                "Upgrade transformers."
+            )
+        stored = loaded.state_dict()
+    state.update({prefix + key: tensor for key, tensor in stored.items()})
+
+
 def _pooled(tower: nn.Module, pixels: Tensor) -> Tensor:
     # Not the model's own pooler, whose weights many checkpoints leave random.
     any_size = {"interpolate_pos_encoding"} & inspect.signature(tower.forward).parameters.keys()

@@ -181,7 +181,7 @@ class DisentanglingMachine(nn.Module):
         """The terms that depend on the visible units alone."""
         visible = _less(visible, self.visible_offset)
         additive = {
-            name: weights.bias.to(visible.dtype).expand(len(visible), -1)
+            name: weights.bias.to(visible.dtype).expand(visible.shape[0], -1)
             if weights.additive is None
             else product(visible, weights.additive, weights.bias)
             for name, weights in self.groups.items()

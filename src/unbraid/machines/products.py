@@ -10,20 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# PyTorch's own float32 product leaves AVX-512 unused on AMD processors, and oneDNN's does not.
-_HAS_WIDE_KERNELS = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
-_MIN_WIDE_MULTIPLICATIONS = 1 << 22  # Fewer do not repay the cost of the call.
-
 
 def product(rows: Tensor, weights: Tensor, start: Tensor | None = None) -> Tensor:
     """``start + rows @ weights``, for (N, I) rows and (I, J) weights."""
-    weights = weights.to(rows.dtype)
-    if _suits_wide_kernels(rows, weights):
-        total: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weights.T, None, "none", [], "")
-    else:
-        total = rows @ weights
+    total = rows @ weights.to(rows.dtype)
     return total if start is None else total.add_(start.to(rows.dtype))
 
 
@@ -43,13 +33,3 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *(scale * gradient for gradient in context.gradients)
-
-
-def _suits_wide_kernels(rows: Tensor, weights: Tensor) -> bool:
-    return (
-        _HAS_WIDE_KERNELS
-        and rows.dtype == torch.float32
-        and rows.is_cpu
-        and len(rows) * weights.numel() >= _MIN_WIDE_MULTIPLICATIONS
-        and not (torch.is_grad_enabled() and (rows.requires_grad or weights.requires_grad))
-    )

@@ -40,7 +40,7 @@ class Binary:
         return torch.sigmoid(total_input)
 
     def sample(self, mean: Tensor, generator: Generator | None) -> Tensor:
-        return lots(mean, generator).lt_(mean).to(mean.dtype)
+        return uniform(mean, generator).lt_(mean).to(mean.dtype)
 
     def self_energy(self, state: Tensor) -> float:
         return 0.0
@@ -95,7 +95,7 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
 
 
-def lots(like: Tensor, generator: Generator | None) -> Tensor:
+def uniform(like: Tensor, generator: Generator | None) -> Tensor:
     """Uniform numbers between 0 and 1 in the shape of ``like``, good to one part in 65,536.
 
     A processor draws random numbers one at a time, so each 64-bit draw is cut into four.

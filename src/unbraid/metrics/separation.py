@@ -68,14 +68,6 @@ class Separation:
     n_images: int
     n_subjects: int
 
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        cells = {
-            group: {factor: Cell(**cell) for factor, cell in row.items()}
-            for group, row in stored["cells"].items()
-        }
-        return cls(cells, stored["n_images"], stored["n_subjects"])
-
 
 def separation(
     codes: Mapping[str, NDArray[Any]],

@@ -1,6 +1,6 @@
 """Training objectives: functions from tensors to a loss, and their weighted sum."""
 
-from unbraid.objectives.batch import Batch, Relation, Share
+from unbraid.objectives.batch import Batch, Relation, Shard
 from unbraid.objectives.combined import GROUP_TERMS, TERMS, Objective, ObjectiveSettings
 from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
 from unbraid.objectives.labels import label_loss
@@ -17,6 +17,8 @@ from unbraid.objectives.pictures import picture_loss
 from unbraid.objectives.sparsity import sparsity_loss
 from unbraid.objectives.swap import swap_loss
 
+Share = Shard  # its released name
+
 __all__ = [
     "GROUP_TERMS",
     "PAIR_TERMS",
@@ -29,6 +31,7 @@ __all__ = [
     "PairObjective",
     "PairSettings",
     "Relation",
+    "Shard",
     "Share",
     "contrastive_loss",
     "label_loss",

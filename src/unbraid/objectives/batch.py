@@ -28,8 +28,8 @@ class Batch(NamedTuple):
     labels: dict[str, Tensor]  # (N, L) for each group with label units; NaN where unknown
 
 
-class Share(Protocol):
-    """The rows of a batch that this process works on, where several share it."""
+class Shard(Protocol):
+    """The rows of a batch that this process works on, where several divide it."""
 
     @property
     def own(self) -> slice: ...
@@ -43,7 +43,7 @@ class Share(Protocol):
 
 
 class Whole:
-    """The share of a process that works alone."""
+    """The shard of a process that works alone."""
 
     own, weight = slice(None), 1.0
 
@@ -54,11 +54,11 @@ class Whole:
         return rows
 
 
-Divide: TypeAlias = Callable[[int], Share]
+Divide: TypeAlias = Callable[[int], Shard]
 
 
 def draw_partners(allowed: Tensor, generator: Generator | None) -> Tensor:
     """For each row, a random one that the (N, N) mask allows; itself where it allows none."""
-    lots = torch.rand(allowed.shape, generator=generator, device=allowed.device) + allowed
+    draws = torch.rand(allowed.shape, generator=generator, device=allowed.device) + allowed
     own = torch.arange(len(allowed), device=allowed.device)
-    return torch.where(allowed.any(1), lots.argmax(1), own)
+    return torch.where(allowed.any(1), draws.argmax(1), own)

@@ -9,15 +9,12 @@ from torch import Generator, Tensor
 
 from unbraid.machines import DisentanglingMachine, State
 from unbraid.machines.units import widened
-from unbraid.objectives.batch import Batch, Divide, Share, Whole, draw_partners
+from unbraid.objectives.batch import Batch, Divide, Shard, Whole, draw_partners
 from unbraid.objectives.correspondence import contrastive_loss, manifold_loss
 from unbraid.objectives.labels import label_loss
 from unbraid.objectives.likelihood import Likelihood
 from unbraid.objectives.sparsity import sparsity_loss
 from unbraid.objectives.swap import swap_loss
-
-GROUP_TERMS = ("labels", "clamp", "manifold", "contrastive", "sparsity")
-TERMS = ("likelihood", "swap", *GROUP_TERMS)
 
 
 @dataclass(frozen=True)
@@ -85,46 +82,44 @@ class Objective:
                 )
 
     def _terms(self, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-        settings, share = self.settings, self.divide(len(batch.visible))
+        settings, shard = self.settings, self.divide(len(batch.visible))
         uses_codes = bool(settings.swap or settings.per_group)
         with torch.set_grad_enabled(uses_codes and torch.is_grad_enabled()):
-            own = self.infer(batch.visible[share.own])
+            own = self.infer(batch.visible[shard.own])
         if settings.likelihood:
-            yield "likelihood", settings.likelihood * self._likelihood(batch, share, own)
+            yield "likelihood", settings.likelihood * self._likelihood(batch, shard, own)
         if not uses_codes:
             return
-        posterior = State(batch.visible, _gathered(own.hidden, share), {})
+        posterior = State(batch.visible, _gathered(own.hidden, shard), {})
         if settings.swap:
             loss = swap_loss(self.machine, posterior, batch.relations, batch.clean, self.generator)
             yield "swap", settings.swap * loss
         for term, weights in settings.per_group.items():
             for name, weight in weights.items():
-                yield f"{term}/{name}", weight * self._group_term(term, name, batch, posterior)
+                yield f"{term}/{name}", weight * GROUP_LOSSES[term](self, name, batch, posterior)
 
-    def _group_term(self, term: str, name: str, batch: Batch, posterior: State) -> Tensor:
-        settings, hidden = self.settings, widened(posterior.hidden[name])
-        codes = self.machine.centred(name, hidden)
-        match term:
-            case "labels":
-                return label_loss(self.machine, posterior, name, batch.labels[name])
-            case "clamp":
-                return self._clamp(name, batch)
-            case "manifold":
-                return manifold_loss(codes, batch.relations[name], settings.margins[name])
-            case "contrastive":
-                return contrastive_loss(codes, batch.relations[name], settings.temperature)
-            case "sparsity":
-                return sparsity_loss(hidden, settings.sparsity_target)
-        raise ValueError(f"{term!r} is not one of {GROUP_TERMS}")
+    def _labels(self, name: str, batch: Batch, posterior: State) -> Tensor:
+        return label_loss(self.machine, posterior, name, batch.labels[name])
 
-    def _likelihood(self, batch: Batch, share: Share, posterior: State) -> Tensor:
+    def _manifold(self, name: str, batch: Batch, posterior: State) -> Tensor:
+        codes = self.machine.centred(name, widened(posterior.hidden[name]))
+        return manifold_loss(codes, batch.relations[name], self.settings.margins[name])
+
+    def _contrastive(self, name: str, batch: Batch, posterior: State) -> Tensor:
+        codes = self.machine.centred(name, widened(posterior.hidden[name]))
+        return contrastive_loss(codes, batch.relations[name], self.settings.temperature)
+
+    def _sparsity(self, name: str, batch: Batch, posterior: State) -> Tensor:
+        return sparsity_loss(widened(posterior.hidden[name]), self.settings.sparsity_target)
+
+    def _likelihood(self, batch: Batch, shard: Shard, posterior: State) -> Tensor:
         if batch.labels:  # log P(v, e): known labels are data, and missing ones are summed out.
-            evidence = {group: known[share.own] for group, known in batch.labels.items()}
+            evidence = {group: known[shard.own] for group, known in batch.labels.items()}
             with torch.no_grad():
                 posterior = self.infer(posterior.visible, evidence=evidence)
-        return share.weight * self.likelihood(self.machine, posterior, self.infer, self.generator)
+        return shard.weight * self.likelihood(self.machine, posterior, self.infer, self.generator)
 
-    def _clamp(self, name: str, batch: Batch) -> Tensor:
+    def _clamp(self, name: str, batch: Batch, _: State) -> Tensor:
         match = batch.relations[name].match
         first = match.any(1).nonzero()[::2, 0]  # Every other row: the pairs fill one batch.
         if not len(first):
@@ -137,8 +132,20 @@ class Objective:
         return self.clamped[name](self.machine, posterior, infer, self.generator)
 
 
-def _gathered(hidden: dict[str, Tensor], share: Share) -> dict[str, Tensor]:
+# Each gives one group's loss, from the objective, the group's name, the batch and its posterior.
+GROUP_LOSSES: dict[str, Callable[[Objective, str, Batch, State], Tensor]] = {
+    "labels": Objective._labels,
+    "clamp": Objective._clamp,
+    "manifold": Objective._manifold,
+    "contrastive": Objective._contrastive,
+    "sparsity": Objective._sparsity,
+}
+GROUP_TERMS = tuple(GROUP_LOSSES)
+TERMS = ("likelihood", "swap", *GROUP_TERMS)
+
+
+def _gathered(hidden: dict[str, Tensor], shard: Shard) -> dict[str, Tensor]:
     """In one exchange."""
-    joined = share.gather(torch.cat([*hidden.values()], dim=1))
+    joined = shard.gather(torch.cat([*hidden.values()], dim=1))
     sizes = [units.shape[1] for units in hidden.values()]
     return dict(zip(hidden, joined.split(sizes, dim=1), strict=True))

@@ -108,9 +108,9 @@ class PairObjective(nn.Module):
         machine, settings, losses = self.machine, self.settings, {}
         x, y = batch.x[batch.match], batch.y[batch.match]
         if settings.likelihood:
-            share, steps = self.divide(len(x)), settings.gibbs_steps
-            gap = three_way_divergence(machine, x[share.own], y[share.own], steps, self.generator)
-            losses["likelihood"] = settings.likelihood * share.weight * gap
+            shard, steps = self.divide(len(x)), settings.gibbs_steps
+            gap = three_way_divergence(machine, x[shard.own], y[shard.own], steps, self.generator)
+            losses["likelihood"] = settings.likelihood * shard.weight * gap
         if settings.pair:
             losses["pair"] = settings.pair * self._pair_loss(batch)
         if settings.sparsity:
@@ -121,8 +121,8 @@ class PairObjective(nn.Module):
     def _pair_loss(self, batch: PairBatch) -> Tensor:
         rows = torch.arange(len(batch.x), device=batch.x.device)
         candidates = (rows[:, None] + rows[:_CANDIDATES]) % len(rows)
-        share = self.divide(len(rows))
-        first, second = self.score.first(batch.x[share.own]), self.score.second(batch.y)
-        scores = share.gather(self.score(first.column(), second.rows(candidates[share.own])))
+        shard = self.divide(len(rows))
+        first, second = self.score.first(batch.x[shard.own]), self.score.second(batch.y)
+        scores = shard.gather(self.score(first.column(), second.rows(candidates[shard.own])))
         scores = scores * _FIRST_SCALE * (_SCALE_RATE * self.log_scale).exp()
         return pair_loss(scores[batch.match, 0], scores[batch.differ.gather(1, candidates)])

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.features.filters import blur, standardise, stretch
-from unbraid.features.moves import places, sample
+from unbraid.imaging import blur, standardise, upsample, warp
 
 _BAND = 0.8  # the σ that parts broad tones from detail
 _DETAIL_WEIGHT, _ENERGY_WEIGHT, _BRIGHTNESS_WEIGHT = 3.0, 0.05, 0.5
@@ -48,9 +47,8 @@ def aligned(images: Tensor, guides: Tensor) -> Tensor:
     votes = (-20 * cost / cost.amin(1, keepdim=True)).clamp(min=-60).softmax(1)
     offsets = torch.arange(-reach, reach + 1).to(images)
     shifts = torch.cartesian_prod(2 * offsets / height, 2 * offsets / width).flip(1)
-    flow = stretch(torch.einsum("nkhw,kd->ndhw", votes, shifts), size)
-    at = places(torch.eye(2, 3).to(images), size) + flow
-    return sample(images, at[:, None], "bicubic")[:, :, 0]
+    flow = upsample(torch.einsum("nkhw,kd->ndhw", votes, shifts), size)
+    return warp(images, flow, "bicubic")
 
 
 def _detail(images: Tensor) -> Tensor:

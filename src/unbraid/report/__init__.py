@@ -1,61 +1,56 @@
-"""An `Evaluation` as one page of HTML that needs no other file, and runs no script."""
+"""`evaluate`, whose result can show itself."""
 
-import base64
-import io
-import json
-import warnings
-from importlib.metadata import version
+import html
+import os
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib import colormaps, colors, rc_context
-from matplotlib.figure import Figure
+from unbraid.data import Inputs
+from unbraid.estimators import Disentangler, Matcher
+from unbraid.evaluation import Measurements, measure
+from unbraid.storage import atomic_write
 
-from unbraid.data.pictures import as_png
-from unbraid.evaluation import Evaluation
-from unbraid.evaluation.charts import draw_charts
-from unbraid.evaluation.plates import Pixels
-from unbraid.evaluation.sheets import printable
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["Evaluation", "evaluate"]
 
 
-def render(result: Evaluation) -> str:
-    """The page. Every label and name in it is escaped."""
-    environment = Environment(
-        loader=PackageLoader(__name__, ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"png": _png, "svg": _svg, "shade": _shade, "percent": _percent}
-    page = environment.get_template("report.html").render(
-        result=result,
-        charts=draw_charts(result),
-        settings=json.dumps(result.exhibits.settings, indent=2, ensure_ascii=False),
-        version=version("unbraid"),
-    )
-    return printable(page)
+class Evaluation(Measurements):
+    """A model's figures on one set of images, with their charts and their report."""
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Each chart and sheet of the report, by name."""
+        from unbraid.evaluation.charts import draw_charts
+        from unbraid.evaluation.sheets import draw_grid
+
+        grids = self.exhibits.grids if self.exhibits.has_pictures else {}
+        return draw_charts(self) | {name: draw_grid(grid) for name, grid in grids.items()}
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The report, as one page that needs no other file. Also written to ``path``, if given."""
+        from unbraid.report.page import render
+
+        page = render(self)
+        if path is not None:
+            with atomic_write(path) as file:
+                file.write(page.encode())
+        return page
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that its styles and the notebook's stay apart.
+        return (
+            f'<iframe title="unbraid report" sandbox srcdoc="{html.escape(self.to_html())}" '
+            'style="width: 100%; height: 44rem; border: 0"></iframe>'
+        )
 
 
-def _png(pixels: Pixels) -> str:
-    return _embedded("image/png", as_png(pixels))
+def evaluate(
+    model: Disentangler | Matcher, X: Inputs, y: Any = None, *, pairs: Any = None
+) -> Evaluation:
+    """Measure a fitted model on labelled images, ideally of subjects that it never saw.
 
-
-def _svg(figure: Figure) -> str:
-    # Text stays text, so the browser's fonts supply the scripts that Matplotlib's lack.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "unbraid"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
-    return _embedded("image/svg+xml", buffer.getvalue())
-
-
-def _embedded(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _shade(strength: float) -> str:
-    """Light enough at full strength for dark text."""
-    return colors.to_hex(colormaps["Blues"](0.55 * strength))
-
-
-def _percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.1%}"
+    ``y`` and ``pairs`` are as for ``fit``. A factor with no labels, whose pairs hold both matches
+    and non-matches, is verified on exactly those pairs. Probes are cross-validated over the
+    subjects in ``X``. A `Matcher` is measured on its own factor, or on the only one given.
+    """
+    return Evaluation(**vars(measure(model, X, y, pairs)))

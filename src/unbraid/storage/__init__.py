@@ -1,6 +1,6 @@
-"""The file format, and writes that never leave half a file."""
+"""The file format, its migrations, and writes that never leave half a file."""
 
-from unbraid.storage.archive import FORMAT_VERSION, Archive, read_archive, under, write_archive
+from unbraid.storage.archive import FORMAT_VERSION, Archive, read_archive, write_archive
 from unbraid.storage.atomic import atomic_write, check_writable
 
 __all__ = [
@@ -9,6 +9,5 @@ __all__ = [
     "atomic_write",
     "check_writable",
     "read_archive",
-    "under",
     "write_archive",
 ]

@@ -1,5 +1,7 @@
-"""The stored format: a safetensors file whose metadata holds a version, a kind and JSON."""
+"""The stored format: a safetensors file whose metadata holds a version, a checksum and JSON."""
 
+import copy
+import hashlib
 import io
 import json
 import os
@@ -13,10 +15,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unbraid.errors import InputError
+from unbraid.errors import DamagedFileError, InputError
 from unbraid.storage.atomic import drafting
+from unbraid.storage.migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = max(MIGRATIONS) + 1
 _SETTINGS = "settings"
 # A header holds 100 MB, and escaping can double the text. Longer settings become a tensor.
 _MAX_HEADER_SETTINGS = 40_000_000
@@ -30,13 +33,30 @@ class Archive(NamedTuple):
     tensors: dict[str, Tensor]
     version: int = FORMAT_VERSION  # of the file that it was read from
 
-    def under(self, prefix: str) -> dict[str, Tensor]:
-        return under(prefix, self.tensors)
+    def under(self, name: str) -> dict[str, Tensor]:
+        """What `put` stored."""
+        start = f"{name}."
+        return {
+            key.removeprefix(start): t for key, t in self.tensors.items() if key.startswith(start)
+        }
 
+    def put(self, name: str, tensors: Mapping[str, Tensor]) -> None:
+        self.tensors.update({f"{name}.{key}": tensor for key, tensor in tensors.items()})
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors whose names start with ``prefix``, named without it."""
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    def nest(self, name: str, inner: "Archive") -> None:
+        """Store another archive inside this one, with its own version."""
+        self.settings[name] = {
+            "kind": inner.kind,
+            "settings": inner.settings,
+            "version": FORMAT_VERSION,
+        }
+        self.put(name, inner.tensors)
+
+    def nested(self, name: str) -> "Archive":
+        """What `nest` stored, in the present format. Only version 1 did not record itself."""
+        inner = copy.deepcopy(self.settings[name])
+        version = inner.get("version", 1)
+        return _migrated(Archive(inner["kind"], inner["settings"], self.under(name), version))
 
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
@@ -47,6 +67,7 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
         "kind": archive.kind,
     }
     tensors, settings = _unshared(archive.tensors), _encoded(archive.settings)
+    metadata["checksum"] = _checksum(archive.kind, settings, tensors)
     if len(settings) <= _MAX_HEADER_SETTINGS:
         metadata[_SETTINGS] = str(settings, "ascii")
     else:
@@ -86,17 +107,42 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
             metadata = file.metadata() or {}
             # Copied, so that the model does not depend on the file staying as it is.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        ours = metadata.get("format") == "unbraid"
-        if ours and (version := int(metadata["format_version"])) <= FORMAT_VERSION:
-            settings = metadata.get(_SETTINGS) or tensors.pop(_SETTINGS).numpy().tobytes()
-            return Archive(metadata["kind"], json.loads(settings), tensors, version)
-    except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
-        raise InputError(
+        if metadata.get("format") != "unbraid":
+            raise InputError(f"{path} is a safetensors file, but not one that unbraid wrote.")
+        kind, version = metadata["kind"], int(metadata["format_version"])
+        _check_version(version, path)
+        text = metadata.get(_SETTINGS, "").encode() or tensors.pop(_SETTINGS).numpy().tobytes()
+        if version > 1 and metadata["checksum"] != _checksum(kind, text, tensors):
+            raise ValueError("its checksum is wrong")
+        return _migrated(Archive(kind, json.loads(text), tensors, version))
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise DamagedFileError(
             f"{path} is not an unbraid model or gallery, or is damaged ({error})."
         ) from error
-    if not ours:
-        raise InputError(f"{path} is a safetensors file, but not one that unbraid wrote.")
-    raise InputError(
-        f"{path} has format version {version}, and this unbraid reads up to version "
-        f"{FORMAT_VERSION}. Upgrade unbraid."
-    )
+
+
+def _migrated(archive: Archive) -> Archive:
+    _check_version(archive.version, f"The {archive.kind}")
+    for version in range(archive.version, FORMAT_VERSION):
+        MIGRATIONS[version](archive.kind, archive.settings, archive.tensors)
+    return archive
+
+
+def _check_version(version: int, what: object) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{what} has format version {version}, and this unbraid reads up to version "
+            f"{FORMAT_VERSION}. Upgrade unbraid."
+        )
+
+
+def _checksum(kind: str, settings: bytes | memoryview, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(kind.encode())
+    digest.update(settings)
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {[*tensor.shape]}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -12,15 +12,16 @@ from typing import BinaryIO
 from unbraid.errors import InputError
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Raise now if ``path`` could not be written later, after the work is done."""
+def check_writable(path: str | os.PathLike[str], size: int = 0) -> None:
+    """Raise now if ``size`` bytes could not be written to ``path`` once the work is done."""
     path = Path(path)
     with _reporting(path):
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
         if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        with tempfile.TemporaryFile(dir=path.resolve().parent) as file:
+            file.write(bytes(size))  # Only a write meets quotas and limits as well as a full disk.
 
 
 @contextmanager

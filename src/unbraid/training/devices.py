@@ -1,18 +1,20 @@
 """Where the work is done, and in what precision."""
 
+import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 import torch
-from torch import Tensor
 
 from unbraid.errors import InputError, InputWarning, check_choice
 
 CPU = torch.device("cpu")
 _USUAL = "Try 'cpu', 'cuda', 'mps' or 'auto'."
 PRECISIONS = ("auto", "bfloat16", "float32")
+_GLOBALS = threading.RLock()
 
 
 def resolve_device(name: str) -> torch.device:
@@ -48,12 +50,9 @@ def resolve_precision(name: str, device: torch.device) -> torch.dtype:
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    has_instructions = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    is_capped = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith(("AVX2", "SSE"))
+    return bool(has_instructions) and torch.backends.mkldnn.is_available() and not is_capped
 
 
 @cache
@@ -67,25 +66,20 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """PyTorch's modules draw their weights and dropout from its global generators: lend it some."""
+def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """PyTorch's modules take weights, dropout and types from global state. Lend them a known one.
+
+    Threads take turns, and the caller's state is put back, so keep the block short.
+    """
     others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type):
-        for each in (CPU, *others):
-            set_random_state(each, torch.Generator(each).manual_seed(seed).get_state())
-        yield
-
-
-def random_state(device: torch.device) -> Tensor:
-    """That of the device's global generator."""
-    if device.type == "cpu":
-        return torch.get_rng_state()
-    state: Tensor = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-def set_random_state(device: torch.device, state: Tensor) -> None:
-    if device.type == "cpu":
-        torch.set_rng_state(state)
-    else:
-        torch.get_device_module(device).set_rng_state(state, device)
+    with _GLOBALS, torch.random.fork_rng(others, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        for each in others:
+            state = torch.Generator(each).manual_seed(seed).get_state()
+            torch.get_device_module(each).set_rng_state(state, each)
+        usual = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(usual)

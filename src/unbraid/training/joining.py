@@ -8,20 +8,20 @@ from datetime import timedelta
 import torch
 
 from unbraid.errors import InputError
-from unbraid.training.team import ALONE, Team, working_as
+from unbraid.training.world import SINGLE_PROCESS, World, using_world
 
-# One member may still be reading a large folder long after another has finished.
-_PATIENCE = timedelta(hours=2)
-_ROLL_CALL = timedelta(seconds=10)
+# One process may still be reading a large folder long after another has finished.
+_TIMEOUT = timedelta(hours=2)
+_BARRIER_TIMEOUT = timedelta(seconds=10)
 
 
 @contextmanager
-def distributed() -> Iterator[Team]:
-    """Within the block, ``fit``, ``encode`` and `Gallery.update` share their work.
+def distributed() -> Iterator[World]:
+    """Within the block, ``fit``, ``encode`` and `Gallery.update` divide their work.
 
-    The team is PyTorch's default process group if there is one, or else the one that ``RANK`` and
+    The world is PyTorch's default process group if there is one, or else the one that ``RANK`` and
     ``WORLD_SIZE`` describe, or else this process alone. Every process must make the same calls on
-    the same data, and all get the same results. Save them where ``team.leads``.
+    the same data, and all get the same results. Save them where ``world.leads``.
     """
     with ExitStack() as stack:
         is_joined = torch.distributed.is_available() and torch.distributed.is_initialized()
@@ -29,15 +29,15 @@ def distributed() -> Iterator[Team]:
             _join()
             stack.callback(torch.distributed.destroy_process_group)
             is_joined = True
-        team = ALONE
+        world = SINGLE_PROCESS
         if is_joined:
-            team = Team(torch.distributed.get_rank(), torch.distributed.get_world_size())
-        yield stack.enter_context(working_as(team))
+            world = World(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        yield stack.enter_context(using_world(world))
 
 
-def make_roll_call() -> Callable[[], bool]:
-    """A way to learn whether all members have come to one point, whatever else they wait for."""
-    channel = torch.distributed.new_group(backend="gloo", timeout=_ROLL_CALL)
+def make_barrier() -> Callable[[], bool]:
+    """A way to learn whether all processes have come to one point, whatever else they wait for."""
+    channel = torch.distributed.new_group(backend="gloo", timeout=_BARRIER_TIMEOUT)
 
     def all_present() -> bool:
         try:
@@ -57,7 +57,7 @@ def _join() -> None:
         if has_nccl:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-        torch.distributed.init_process_group(backend, timeout=_PATIENCE)
+        torch.distributed.init_process_group(backend, timeout=_TIMEOUT)
     except (ValueError, RuntimeError) as error:
         raise InputError(
             "RANK and WORLD_SIZE are set, but the other processes cannot be joined: "

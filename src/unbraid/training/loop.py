@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from unbraid.errors import DivergenceError
-from unbraid.training.checkpoints import Checkpoints, Snapshot
-from unbraid.training.devices import keep_freed_memory
-from unbraid.training.normalising import normalising_together
-from unbraid.training.optimiser import Optimiser, Schedule
-from unbraid.training.state import Carried, capture, restore
-from unbraid.training.team import Team, current_team
+from unbraid.training.batch_norm import synchronised_batch_norm
+from unbraid.training.checkpoints import Checkpoints, deferred_signals
+from unbraid.training.devices import isolated, keep_freed_memory
+from unbraid.training.world import current_world
 
 _HISTORY_LENGTH = 100
 
@@ -27,78 +26,109 @@ class Progress(NamedTuple):
     stage: str = "Training"  # then "Drawing", counted anew, if the model has a painter
 
 
-class Watchers(NamedTuple):
-    """Who is told of each step."""
+@dataclass(frozen=True)
+class Schedule:
+    """AdamW, at a rate that rises to ``learning_rate`` for a tenth of the steps, then falls."""
 
-    callback: Callable[[Progress], None] | None = None
-    checkpoints: Checkpoints | None = None
+    steps: int
+    learning_rate: float
+    weight_decay: float
+    momentum: float = 0.9
+
+    def rate(self, step: int) -> float:
+        warm_up = math.ceil(0.1 * self.steps)
+        if step < warm_up:
+            return self.learning_rate * (step + 1) / warm_up
+        done = (step - warm_up) / (self.steps - warm_up)
+        return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
+
+
+class Stage(NamedTuple):
+    """What one run of the loop lowers, and all that a step hands to the next."""
+
+    module: nn.Module  # A part of it may set its own ``learning_rate_scale``.
+    losses: Callable[[int], Mapping[str, Tensor]]  # at each step
+    generator: Generator | None = None
+    chains: Any = None  # with a ``state_dict``, of which each process has its own
+    constrain: Callable[[], None] | None = None  # called after each update
+    name: str = "Training"
 
 
 def train(
-    module: nn.Module,
-    losses_at: Callable[[int], Mapping[str, Tensor]],
+    stage: Stage,
     schedule: Schedule,
-    watchers: Watchers | None = None,
-    carried: Carried | None = None,
-    constrain: Callable[[], None] | None = None,
-    stage: str = "Training",
+    seed: int = 0,
+    callback: Callable[[Progress], None] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> list[dict[str, float]]:
-    """Lower the sum of ``losses_at(step)`` by changing the module's parameters.
+    """Lower the sum of the losses, and return each one's mean over about a hundred stretches.
 
-    ``constrain`` is called after each update. Returns each loss averaged over about a hundred
-    stretches of the run. Raises `DivergenceError` as soon as one is not finite. A team starts from
-    its leader's weights and lowers the mean of its members' losses, so all keep the same weights.
+    Raises `DivergenceError` as soon as one is not finite. All processes start from the weights of
+    rank 0 and lower the mean of their losses, so they keep the same weights.
     """
     keep_freed_memory()
-    team = current_team()
-    team.follow(module)
-    optimiser = Optimiser(module, schedule)
-    stretch = math.ceil(schedule.steps / _HISTORY_LENGTH)
-    history: list[dict[str, float]] = []
-    recent: list[dict[str, float]] = []
-    (callback, checkpoints), carried, start = watchers or Watchers(), carried or Carried(), 0
-    if checkpoints and stage in checkpoints.stages:
-        progress, tensors = checkpoints.stages[stage]
-        restore(module, optimiser, carried, tensors)
-        start, history, recent = progress["step"], [*progress["history"]], [*progress["recent"]]
-    for step in range(start, schedule.steps):
-        optimiser.forget_gradients()
-        with torch.enable_grad(), normalising_together(module, team):
-            losses = losses_at(step)
-            stacked = torch.stack(list(losses.values()))
-            stacked.sum().backward()
-        is_due = bool(checkpoints and checkpoints.is_due)
-        means, is_due = _agree(team, optimiser, stacked.detach(), is_due)
-        values = dict(zip(losses, means, strict=True))
-        if not math.isfinite(sum(values.values())):
-            raise DivergenceError(
-                f"Training diverged at step {step + 1}: the loss is no longer finite. "
-                f"Lower the learning rate (it was {schedule.learning_rate:g})."
+    world, module = current_world(), stage.module
+    world.broadcast(module)
+    optimiser, device = _optimiser(module, schedule), next(module.parameters()).device
+    state: dict[str, Any] = {"step": 0, "history": [], "recent": []}
+    if checkpoints:
+        state = checkpoints.restore(stage, optimiser) or state
+    history, recent = [*state["history"]], [*state["recent"]]
+    with deferred_signals(checkpoints is not None) as signals:
+        for step in range(state["step"], schedule.steps):
+            is_last, own_seed = step + 1 == schedule.steps, seed + (step * world.size + world.rank)
+            with isolated(own_seed, device), torch.enable_grad(), synchronised_batch_norm(module):
+                losses = stage.losses(step)
+                stacked = torch.stack(list(losses.values()))
+                total = stacked.sum()
+            total.backward()
+            is_stopping = bool(signals)
+            is_due = is_last or is_stopping or bool(checkpoints and checkpoints.is_due)
+            means, votes = stacked.detach(), stacked.new_tensor([is_due])
+            world.average(
+                [means, votes, *(p.grad for p in module.parameters() if p.grad is not None)]
             )
-        optimiser.update(step)
-        if constrain is not None:
-            constrain()
+            values = dict(zip(losses, means.tolist(), strict=True))
+            if not math.isfinite(sum(values.values())):
+                raise DivergenceError(
+                    f"Training diverged at step {step + 1}: the loss is no longer finite. "
+                    f"Lower the learning rate (it was {schedule.learning_rate:g})."
+                )
+            for group in optimiser.param_groups:
+                group["lr"] = group["scale"] * schedule.rate(step)
+            optimiser.step()
+            optimiser.zero_grad()
+            if stage.constrain:
+                stage.constrain()
 
-        recent.append(values)
-        if len(recent) == stretch or step + 1 == schedule.steps:
-            usual = {name: sum(past[name] for past in recent) / len(recent) for name in values}
-            history.append({"step": step + 1, **usual})
-            recent = []
-        if checkpoints and (is_due or step + 1 == schedule.steps):
-            progress = {"step": step + 1, "history": [*history], "recent": [*recent]}
-            checkpoints.save(stage, Snapshot(progress, capture(module, optimiser, carried)))
-        if callback is not None:
-            callback(Progress(step + 1, schedule.steps, values, stage))
-    optimiser.forget_gradients()
+            recent.append(values)
+            if is_last or len(recent) == math.ceil(schedule.steps / _HISTORY_LENGTH):
+                usual = {name: sum(past[name] for past in recent) / len(recent) for name in values}
+                history, recent = [*history, {"step": step + 1, **usual}], []
+            if checkpoints and votes:
+                state = {"step": step + 1, "history": history, "recent": [*recent]}
+                checkpoints.save(stage, optimiser, state)
+            if is_stopping:
+                signals.deliver()
+            if callback is not None:
+                callback(Progress(step + 1, schedule.steps, values, stage.name))
     return history
 
 
-def _agree(
-    team: Team, optimiser: Optimiser, losses: Tensor, is_due: bool
-) -> tuple[list[float], bool]:
-    """Average the gradients and the losses, and go by the leader's clock for checkpoints."""
-    if team.size > 1:
-        vote = losses.new_tensor([is_due and team.leads])
-        team.average([losses, vote, *optimiser.gradients])
-        is_due = bool(vote)
-    return losses.tolist(), is_due
+def _optimiser(module: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
+    scales = {
+        each: part.learning_rate_scale
+        for part in module.modules()
+        if hasattr(part, "learning_rate_scale")
+        for each in part.parameters()
+    }
+    groups: dict[Any, list[nn.Parameter]] = {}
+    for each in module.parameters():
+        if each.requires_grad and each.numel():
+            groups.setdefault(scales.get(each, 1.0), []).append(each)
+    return torch.optim.AdamW(
+        [{"params": members, "scale": scale} for scale, members in groups.items()],
+        betas=(schedule.momentum, 0.999),
+        weight_decay=schedule.weight_decay,
+        fused=True,
+    )

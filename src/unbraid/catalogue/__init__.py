@@ -1,0 +1,8 @@
+"""Searching a gallery by a model's own measure of likeness."""
+
+from unbraid.catalogue.gallery import Gallery
+from unbraid.catalogue.hits import Hit, Hits
+from unbraid.catalogue.loading import load
+from unbraid.catalogue.neighbours import NeighborsClassifier
+
+__all__ = ["Gallery", "Hit", "Hits", "NeighborsClassifier", "load"]

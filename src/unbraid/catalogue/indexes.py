@@ -1,0 +1,256 @@
+"""The codes of a gallery's items, and the finding of each query's best ones, for each model.
+
+An index never changes: adding or removing items gives a new one, so a failure loses nothing.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from unbraid.catalogue.ranking import top_columns
+from unbraid.catalogue.shortlist import (
+    N_ANCHORS,
+    Shortlist,
+    Sketcher,
+    round_size,
+)
+from unbraid.data import InputFormat, Inputs
+from unbraid.data.blocks import concatenated, take
+from unbraid.estimators.disentangler import Disentangler
+from unbraid.estimators.matcher import Matcher
+from unbraid.fitting.inference import score_table
+from unbraid.machines import Half
+from unbraid.metrics import unit_rows
+from unbraid.training import current_world
+
+_QUERY_BLOCK = 256
+_ITEM_BLOCK = 8192
+_EXPECTED_SCORES = 1 << 22  # held at once by a shortlist
+_MIN_SKETCHED = 2000  # Below this, a shortlist saves too little to repay its making.
+_SKETCH_SAMPLE = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Index(ABC):
+    """Rows of ``codes`` are items. Queries and items are arrays that the model has checked."""
+
+    codes: Tensor
+
+    @property
+    @abstractmethod
+    def item_format(self) -> InputFormat: ...
+
+    @abstractmethod
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        """``X`` as the model reads items."""
+
+    @abstractmethod
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        """The rows of ``codes`` that these items would have."""
+
+    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
+        """The rows ``kept``, followed by the codes ``new``."""
+        return replace(self, codes=appended(self.codes[kept], new))
+
+    @abstractmethod
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        """As `search`, for at most `_QUERY_BLOCK` queries."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What `restored` needs."""
+        return {"codes": self.codes}
+
+    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
+        """This empty index, filled from storage."""
+        return replace(
+            self, codes=tensors["codes"].view(len(tensors["codes"]), self.codes.shape[1])
+        )
+
+    @torch.no_grad()
+    def search(self, queries: NDArray[Any], k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
+        """Each query's best scores and their rows, both (queries, k), best first."""
+        blocks = [
+            self._search_block(queries[start : start + _QUERY_BLOCK], k, exhaustive)
+            for start in range(0, len(queries), _QUERY_BLOCK)
+        ]
+        scores, rows = zip(*blocks, strict=True)
+        return torch.cat(scores), torch.cat(rows)
+
+    def _scan(self, scores_of: Callable[[slice], Tensor], k: int) -> tuple[Tensor, Tensor]:
+        """Score every item, a block at a time, and keep only the best so far."""
+        scores, rows = self.codes.new_empty(0), torch.empty(0, dtype=torch.long)
+        for start in range(0, len(self.codes), _ITEM_BLOCK):
+            block = scores_of(slice(start, start + _ITEM_BLOCK))
+            places = top_columns(block, k)
+            found, places = block.gather(1, places).cpu(), places.cpu()
+            scores, rows = torch.cat([scores, found], 1), torch.cat([rows, places + start], 1)
+            scores, places = scores.topk(min(k, scores.shape[1]))
+            rows = rows.gather(1, places)
+        return scores, rows
+
+
+@dataclass(frozen=True, eq=False)
+class CosineIndex(Index):
+    """One factor's codes, at length one. Search is a matrix product, and always exhaustive."""
+
+    model: Disentangler
+    factor: str
+
+    @property
+    def item_format(self) -> InputFormat:
+        return self.model.input_format_
+
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        return self.model.as_array(X)
+
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        parts = (take(items, span) for span in self.item_format.spans(items))
+        codes = (unit_rows(self.model._encode(part)[self.factor]) for part in parts)
+        return torch.from_numpy(concatenated(codes, len(items)))
+
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        codes = self.encode(queries).to(self.model._device)
+        return self._scan(lambda rows: codes @ self.codes[rows].to(codes).T, k)
+
+
+@dataclass(frozen=True, eq=False)
+class MatcherIndex(Index):
+    """Visible units of the second side, with sketches for a shortlist once there are many."""
+
+    model: Matcher
+    sketcher: Sketcher | None = None
+    sketches: Tensor | None = None
+    newcomers: int = 0  # items that were added after the sketcher was fitted
+
+    @property
+    def item_format(self) -> InputFormat:
+        return self.model.output_format_
+
+    def as_items(self, X: Inputs) -> NDArray[Any]:
+        return self.model.as_array(X, second=True)
+
+    def encode(self, items: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(self.model._visible(items, second=True))
+
+    @torch.no_grad()
+    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
+        codes, newcomers = appended(self.codes[kept], new), self.newcomers + len(new)
+        if len(codes) < _MIN_SKETCHED:
+            return type(self)(codes, self.model)
+        # Once most items are newer than the sketcher, it may no longer describe them.
+        if self.sketcher is None or self.sketches is None or 2 * newcomers > len(codes):
+            return type(self)(codes, self.model, *self._sketch_afresh(codes))
+        sketches = torch.cat([self.sketches[kept], self._sketch(self.sketcher, new)])
+        return type(self)(codes, self.model, self.sketcher, sketches, newcomers)
+
+    def tensors(self) -> dict[str, Tensor]:
+        if self.sketcher is None or self.sketches is None:
+            return super().tensors()
+        counted = {"sketches": self.sketches, "newcomers": torch.tensor(self.newcomers)}
+        return super().tensors() | self.sketcher._asdict() | counted
+
+    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
+        index = super().restored(tensors)
+        if "sketches" not in tensors:
+            return index
+        sketcher = Sketcher(*(tensors[name] for name in Sketcher._fields))
+        sketches = tensors["sketches"].view(len(index.codes), sketcher.basis.shape[1])
+        return type(self)(index.codes, self.model, sketcher, sketches, int(tensors["newcomers"]))
+
+    def _search_block(
+        self, queries: NDArray[Any], k: int, exhaustive: bool
+    ) -> tuple[Tensor, Tensor]:
+        score, device = self.model._network.score, self.model._device
+        first = score.first(torch.as_tensor(self.model._visible(queries), device=device))
+        # A search takes about four rounds, so a long one might as well score everything.
+        if exhaustive or self._shortlist is None or 10 * round_size(k) > len(self.codes):
+            return self._scan(lambda rows: score.table(first, self._items.rows(rows)), k)
+        shortlist, probes = self._shortlist
+        probe_scores, found = score.table(first, probes).cpu(), []
+        for block in torch.arange(len(queries)).split(1 + _EXPECTED_SCORES // len(self.codes)):
+
+            def exact(rows: Tensor, items: Tensor, block: Tensor = block) -> Tensor:
+                return score.chosen(
+                    first.rows(block[rows].to(device)), self._items, items.to(device)
+                ).cpu()
+
+            found.append(shortlist.search(probe_scores[block], exact, k))
+        scores, rows = zip(*found, strict=True)
+        return torch.cat(scores), torch.cat(rows)
+
+    @cached_property
+    def _items(self) -> Half:
+        return self._half(self.codes)
+
+    def _half(self, codes: Tensor) -> Half:
+        return self.model._network.score.second(codes.to(self.model._device))
+
+    @cached_property
+    def _shortlist(self) -> tuple[Shortlist, Half] | None:
+        if (sketcher := self.sketcher) is None or self.sketches is None:
+            return None
+        shortlist = Shortlist(
+            self.sketches, self._sketch(sketcher, sketcher.probes), sketcher.noise
+        )
+        return shortlist, self._half(sketcher.probes)
+
+    def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Tensor]:
+        order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
+        sample, others = order.tensor_split([_SKETCH_SAMPLE])
+        anchors = self._likely_queries(codes[order[-N_ANCHORS:]])
+        scores = torch.from_numpy(score_table(self.model._network.score, anchors, codes[sample]))
+        sketcher = Sketcher.fit(anchors, codes[sample], scores)
+        sketches = codes.new_empty(len(codes), sketcher.basis.shape[1])
+        sketches[sample] = sketcher.sketch(scores)
+        parts = others.split(_ITEM_BLOCK)
+        found = current_world().map(lambda rows: self._sketch(sketcher, codes[rows]), parts)
+        for rows, part in zip(parts, found, strict=True):
+            sketches[rows] = part
+        return sketcher, sketches
+
+    def _sketch(self, sketcher: Sketcher, codes: Tensor) -> Tensor:
+        tables = (
+            score_table(self.model._network.score, sketcher.anchors, b)
+            for b in codes.split(_ITEM_BLOCK)
+        )
+        return torch.cat([sketcher.sketch(torch.from_numpy(table)) for table in tables])
+
+    def _likely_queries(self, items: Tensor) -> Tensor:
+        """The items themselves, or where queries are of another size, partners drawn for them."""
+        if self.model.network_.one_size:
+            return items
+        machine, generator = (
+            copy.deepcopy(self.model.network_.machine).cpu(),
+            torch.Generator().manual_seed(0),
+        )
+        x = items.new_zeros(len(items), len(machine.v))
+        for _ in range(10):
+            x = machine.x_mean(items, machine.hidden_mean(x, items))
+            x = functional.normalize(
+                x + torch.randn(x.shape, generator=generator, dtype=x.dtype) / 2
+            )
+            x *= x.shape[1] ** 0.5
+        return x
+
+
+def appended(old: Tensor, new: Tensor) -> Tensor:
+    """Without a copy if either is empty, as the first is when a large gallery is made."""
+    return torch.cat([old, new]) if len(old) and len(new) else new if len(new) else old
+
+
+def empty_index(model: Disentangler | Matcher, factor: str) -> Index:
+    if isinstance(model, Matcher):
+        return MatcherIndex(torch.empty(0, model.network_.y_side.n_visible).float(), model)
+    return CosineIndex(torch.empty(0, model.groups_[factor]).float(), model, factor)

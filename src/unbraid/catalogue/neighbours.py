@@ -1,0 +1,125 @@
+"""`NeighborsClassifier`: nearest neighbours under a learned measure of likeness."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from unbraid.catalogue.indexes import empty_index
+from unbraid.data import Inputs
+from unbraid.data.blocks import Array
+from unbraid.errors import InputError, check_count
+from unbraid.estimators.disentangler import Disentangler
+from unbraid.estimators.matcher import Matcher
+
+
+class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Labels an image by a vote of the ``n_neighbors`` training images most like it.
+
+    Parameters
+    ----------
+    model
+        A `Matcher` or `Disentangler`. A fitted one is used as it is, in clones too. An unfitted
+        one is copied and fitted to the training data; None stands for a default `Matcher`.
+    n_neighbors
+        The number of votes. A tie goes to the class whose neighbours are nearer.
+    factor, exhaustive
+        As for `Gallery` and its `search`.
+    random_state
+        The seed for an unfitted model that has none.
+    """
+
+    def __init__(
+        self,
+        model: Disentangler | Matcher | None = None,
+        n_neighbors: int = 5,
+        *,
+        factor: str | None = None,
+        exhaustive: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.model = model
+        self.n_neighbors = n_neighbors
+        self.factor = factor
+        self.exhaustive = exhaustive
+        self.random_state = random_state
+
+    def fit(self, X: Inputs, y: ArrayLike) -> Self:
+        """Remember the training images, after fitting the model if it needs that."""
+        check_count("n_neighbors", self.n_neighbors)
+        try:
+            labels = column_or_1d(y, warn=True)
+            check_classification_targets(labels)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Cannot use y: {error}") from error
+        classes, numbers = np.unique(labels, return_inverse=True)
+        model = self._fitted_model(X, numbers)
+        index = empty_index(model, model._factor(self.factor))
+        array = index.as_items(X)
+        if len(array) != len(labels):
+            raise InputError(f"There are {len(array)} images, but {len(labels)} labels.")
+        self._index, self._labels = index.changed(slice(None), index.encode(array)), numbers
+        self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
+        return self
+
+    def kneighbors(self, X: Inputs, n_neighbors: int | None = None) -> tuple[Array, NDArray[Any]]:
+        """Distances, which are minus the model's similarity, and training rows: both (N, k)."""
+        check_is_fitted(self)
+        k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        scores, rows = self._index.search(
+            self.model_.as_array(X), min(k, len(self._labels)), self.exhaustive
+        )
+        return -scores.numpy(), rows.numpy()
+
+    def predict_proba(self, X: Inputs) -> NDArray[np.float64]:
+        """Each class's share of the votes, (N, classes)."""
+        rows = self.kneighbors(X)[1]
+        return vote(self._labels[rows], len(self.classes_))
+
+    def predict(self, X: Inputs) -> NDArray[Any]:
+        """The class with most votes."""
+        winners = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[winners])
+
+    def __sklearn_clone__(self) -> Self:
+        # Cloning a fitted model would discard what it learned, and then retrain it in silence.
+        twin: Self = super().__sklearn_clone__()
+        return twin.set_params(model=self.model) if hasattr(self.model, "network_") else twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _fitted_model(self, X: Inputs, labels: NDArray[np.int64]) -> Disentangler | Matcher:
+        model = self.model.estimator if isinstance(self.model, FrozenEstimator) else self.model
+        if model is None:
+            model = Matcher(validation_fraction=0)  # Held-out classes would go unlearned.
+        if not isinstance(model, Disentangler | Matcher):
+            raise InputError(f"model must be a Matcher or Disentangler; got {model!r}.")
+        if hasattr(model, "network_"):
+            return copy.copy(model)
+        if not labels.any():
+            raise InputError("y has one class, and a model can only be fitted to two or more.")
+        fresh: Disentangler | Matcher = clone(model)
+        if fresh.random_state is None:
+            fresh.random_state = self.random_state
+        return fresh.fit(X, labels if self.factor is None else {self.factor: labels})
+
+
+def vote(labels: NDArray[np.int64], n_classes: int) -> NDArray[np.float64]:
+    """Shares of the vote from (N, k) neighbours' labels, nearest first.
+
+    Nearer votes weigh a trace more, which settles ties and nothing else.
+    """
+    k = labels.shape[1]
+    weights = 1 + 1e-6 * 0.5 ** np.arange(k)
+    shares = np.zeros((len(labels), n_classes))
+    np.add.at(shares, (np.arange(len(labels))[:, None], labels), weights / weights.sum())
+    return shares

@@ -1,0 +1,78 @@
+"""A model's ``forward`` as an ONNX file."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import torch
+from torch import Tensor, nn
+
+from unbraid.data import InputFormat
+from unbraid.errors import InputError
+from unbraid.extras import needing_extra
+from unbraid.fitting.readout import Readout
+from unbraid.storage import atomic_write, check_writable
+from unbraid.training import isolated
+
+
+class _OnArrays(nn.Module):
+    """Takes inputs in the layout and range of the arrays that the model was fitted on."""
+
+    def __init__(self, module: nn.Module, formats: Sequence[InputFormat]) -> None:
+        super().__init__()
+        self.module, self.formats = module, formats
+
+    def forward(self, *arrays: Tensor) -> object:
+        pairs = zip(self.formats, arrays, strict=True)
+        return self.module(*(f.channels_first(x) if f.is_image else x for f, x in pairs))
+
+
+def export_onnx(
+    module: nn.Module,
+    inputs: Mapping[str, InputFormat],
+    outputs: Sequence[str],
+    readout: Readout,
+    path: str | os.PathLike[str],
+) -> None:
+    check_writable(path)
+    with needing_extra("export", "Exporting"):
+        from onnxscript import ir
+    examples = tuple(torch.zeros(3, *each.shape, dtype=torch.float32) for each in inputs.values())
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It reports each of torchvision's operators as missing.
+    try:
+        with isolated(0), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _OnArrays(module.cpu(), [*inputs.values()]).eval(),
+                examples,
+                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"This model's first layer cannot be traced for ONNX: {cause}") from error
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    graph = program.model.graph
+    # A group's name is the user's text, so no other value may have it.
+    inner = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    for value in inner:
+        while value.name in {*inputs, *outputs}:
+            value.name = f"{value.name}_"
+    names = [name + "_" * (name in outputs) for name in inputs]
+    for value, name in zip([*graph.inputs, *graph.outputs], [*names, *outputs], strict=True):
+        value.name = name
+    program.rename_axes({str(value.shape[0]): "batch" for value in graph.inputs if value.shape})
+    metadata = {
+        "inputs": {name: asdict(each) for name, each in zip(names, inputs.values(), strict=True)},
+        "factor": readout.factor,
+        "calibration": {name: asdict(each) for name, each in readout.calibration.items()},
+    }
+    program.model.metadata_props["unbraid"] = json.dumps(metadata)
+    with atomic_write(path) as file:
+        file.write(ir.to_proto(program.model).SerializeToString())

@@ -1,0 +1,307 @@
+"""`Matcher`: what "the same" means, learned from pairs."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from unbraid.data import InputFormat, Inputs
+from unbraid.data.blocks import Array, concatenated, spans
+from unbraid.data.pictures import ImageSize
+from unbraid.errors import InputError, check_choice
+from unbraid.estimators.base import Estimator, Supervised, align_rows
+from unbraid.estimators.export import export_onnx
+from unbraid.estimators.rbm import RBM
+from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
+from unbraid.features import Features
+from unbraid.fitting.inference import IMAGE_BATCH, outputs, score_table
+from unbraid.fitting.matching import MatchingTask
+from unbraid.fitting.pair_data import UNNAMED_PAIRS, PairData, from_labels, from_rows
+from unbraid.fitting.recipes import AugmentArgument
+from unbraid.fitting.run import Callback, CheckpointArgument, Run
+from unbraid.fitting.supervision import UNNAMED_FACTOR
+from unbraid.fitting.task import Fitted
+from unbraid.models import PairScorer
+from unbraid.storage import Archive
+
+
+@dataclass(eq=False, repr=False)
+class Matcher(Estimator[PairScorer], Supervised):
+    """The joint three-way Boltzmann machine of Susskind et al. 2011.
+
+    Every argument is optional, and None leaves the choice to the preset or the data.
+
+    Parameters
+    ----------
+    n_hidden, n_factors
+        The units of the relation code, and the pairs of filters.
+    factor
+        What matching images have in common. By default the subject.
+    subject
+        The factor whose values will be new in use, and which validation holds out whole. By
+        default it is chosen as for a `Disentangler`.
+    symmetric
+        Whether each pair of filters, and each hidden unit, has a twin that sees the images in the
+        other order.
+    preset
+        ``"default"``, or ``"paper"``: the likelihood alone, uncentred and unaugmented.
+    objectives
+        Weights for ``likelihood``, ``pair`` and ``sparsity``, in place of the preset's.
+    transformation
+        Changes the second image of each pair at random, which makes pairs from unlabelled images:
+        ``"affine"``, any of ``"shift"``, ``"rotate"`` and ``"zoom"``, or a dict of their limits.
+    stacked_units
+        The size of a second layer, an RBM that is trained on the relation codes.
+    features
+        As for `Disentangler`, but ``"auto"`` stays on ``"pixels"`` for `fit_pairs`, and for pairs
+        that only a ``transformation`` makes.
+    n_components, image_size, augment, noise, gibbs_steps, sparsity_target
+        As for `Disentangler`.
+    max_steps, batch_size, learning_rate, weight_decay
+        The schedule of AdamW. A batch is ``batch_size`` pairs.
+    validation_fraction, false_accept_rate, warm_start, device, random_state
+        As for `Disentangler`.
+    precision
+        As for `Disentangler`, but for training only. A score is a small difference of large sums,
+        so it is always found in float32.
+
+    Attributes
+    ----------
+    factor_, subject_, settings_
+        The choices that `fit` made.
+    classes_
+        The subject's labels, if it had any, under its name.
+    calibration_
+        The threshold and probability curve, under the factor's name.
+    validation_, held_out_subjects_
+        How well the score tells matches on the held-out rows, and whose rows they are.
+    stacked_
+        The second layer, or None.
+    draws_
+        Whether the first layer can draw, as `analogy` and `morphlets` need.
+    history_
+        The losses over the run.
+    """
+
+    _kind = "matcher"
+
+    n_hidden: int = 128
+    _: KW_ONLY
+    n_factors: int = 256
+    factor: str | None = None
+    subject: str | None = None
+    symmetric: bool = False
+    preset: str = "default"
+    objectives: Mapping[str, float] | None = None
+    transformation: AugmentArgument = None
+    stacked_units: int = 0
+    features: Features = "auto"
+    n_components: int | None = None
+    image_size: ImageSize | None = None
+    augment: AugmentArgument = None
+    noise: float | None = None
+    gibbs_steps: int = 1
+    sparsity_target: float = 0.05
+    max_steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    validation_fraction: float = 0.15
+    false_accept_rate: float = 0.01
+    warm_start: bool = False
+    device: str = "cpu"
+    precision: str = "auto"
+    random_state: int | np.random.RandomState | None = None
+
+    def fit_pairs(
+        self,
+        A: Inputs,
+        B: Inputs,
+        *,
+        callback: Callback = None,
+        checkpoint: CheckpointArgument = None,
+    ) -> Self:
+        """Learn from row ``i`` of ``A`` matching row ``i`` of ``B``. Their sizes may differ."""
+        run = self._begin(callback, checkpoint)
+        if goes_on := self._previous(partial=False):
+            sides = [
+                (self.input_format_, self.as_array(A)),
+                (self.output_format_, self.as_array(B, second=True)),
+            ]
+        else:
+            sides = [InputFormat.learn(side, self.image_size) for side in (A, B)]
+        data = from_rows(sides[0], sides[1], factor=self.factor_ if goes_on else self.factor)
+        return self._fit_data(data, run, partial=False)
+
+    def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
+        """Row by row, (N,). Higher is more alike: minus `distance`, or for two sizes Eq. 10."""
+        self._factor(factor)
+        return self._by_row(self._network, A, B)
+
+    def distance(self, A: Inputs, B: Inputs) -> Array:
+        """Eq. 11, row by row. It is symmetric and zero for equal images, but can be negative."""
+        self._require_one_size("The distance")
+        return -self.similarity(A, B)
+
+    def log_density(self, A: Inputs, B: Inputs) -> Array:
+        """Eq. 10, row by row: the log-probability of each pair, plus one unknown constant."""
+        network = self._network
+        return self._by_row(
+            lambda a, b: -network.machine.free_energy(network.x_side(a), network.y_side(b)), A, B
+        )
+
+    def pairwise(self, A: Inputs, B: Inputs | None = None, factor: str | None = None) -> Array:
+        """The similarity of every row of ``A`` to every row of ``B``, or of ``A`` itself."""
+        self._factor(factor)
+        if B is None:
+            self._require_one_size("Comparing A with itself")
+        x = self._visible(self.as_array(A))
+        y = x if B is None else self._visible(self.as_array(B, second=True), second=True)
+        return score_table(self._network.score, x, y)
+
+    def verify(
+        self, A: Inputs, B: Inputs, factor: str | None = None, *, threshold: float | None = None
+    ) -> Verification:
+        """Whether each pair matches. ``threshold`` overrides the calibrated one."""
+        name = self._factor(factor)
+        calibration = self.calibration_.get(name)
+        threshold = choose_threshold(name, calibration, threshold)
+        return verdicts(name, calibration, threshold, self.similarity(A, B))
+
+    def relation(self, A: Inputs, B: Inputs, layer: int = 1) -> Array:
+        """How each row of ``A`` becomes its row of ``B``: the probabilities of the hidden units.
+
+        ``layer=2`` gives those of the layer that ``stacked_units`` adds.
+        """
+        check_choice("layer", layer, (1, 2))
+        network = self._network
+        code = self._by_row(
+            lambda a, b: network.machine.hidden_mean(network.x_side(a), network.y_side(b)), A, B
+        )
+        if layer == 1:
+            return code
+        if self.stacked_ is None:
+            raise InputError("This Matcher has one layer. Fit it with stacked_units for a second.")
+        return self.stacked_.transform(code) + np.float32(0.5)  # An RBM's codes are centred.
+
+    def analogy(self, A: Inputs, B: Inputs, C: Inputs) -> Array:
+        """Each image of ``C``, changed as its row of ``A`` changed into that of ``B``."""
+        network, (x, y) = (
+            self._network,
+            (self._network.x_side.scaling, self._network.y_side.scaling),
+        )
+
+        def draw(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+            return y.inverse(network.analogy(x(a), y(b), x(c)))
+
+        return self.output_format_.restore(torch.from_numpy(self._by_row(draw, A, B, C)))
+
+    def morphlets(self) -> tuple[Array, Array]:
+        """The pairs of filters, strongest first, each side as (filters, ...) in its inputs' shape.
+
+        Each is the pattern that the filter draws, about zero and at most one in magnitude.
+        """
+        first, second = (side.numpy(force=True) for side in self._network.morphlets())
+        return first.reshape(-1, *self.input_format_.shape), second.reshape(
+            -1, *self.output_format_.shape
+        )
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write ONNX that takes what `similarity` does, as float32, and gives each pair's score."""
+        module, inputs = (
+            self.to_module(),
+            {"first": self.input_format_, "second": self.output_format_},
+        )
+        export_onnx(module, inputs, ["score"], self._fitted.readout, path)
+
+    def as_array(self, X: Inputs, *, second: bool = False) -> NDArray[Any]:
+        """``X`` as the model reads the first image of a pair, or the ``second``."""
+        role = "" if self._network.one_size else f"'s {'second' if second else 'first'} side"
+        return self._fitted.formats[-second].array(X, owner=f"Matcher{role}")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = not self.transformation
+        return tags
+
+    def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
+        factor, subject = self.factor, self.subject
+        if self._previous(partial=partial):
+            self._require_one_size("Going on from labels or listed pairs")
+            if self.factor_ not in (UNNAMED_FACTOR, UNNAMED_PAIRS):
+                factor, subject = self.factor_, self.subject_
+        inputs, transformed = (
+            self._inputs(X, self.image_size, partial=partial),
+            bool(self.transformation),
+        )
+        data = from_labels(
+            X, y, pairs, inputs, factor=factor, subject=subject, transformed=transformed
+        )
+        return self._fit_data(data, run, partial=partial)
+
+    def _fit_data(self, data: PairData, run: Run, *, partial: bool) -> Self:
+        fitted, stacked = self._run(task := MatchingTask(data), run, partial=partial), None
+        if task.stacked_units:
+            stacked = RBM(
+                task.stacked_units,
+                max_steps=fitted.settings["schedule"]["steps"],
+                device=self.device,
+                precision=self.precision,
+                random_state=fitted.settings["seed"],
+            ).fit(task.relations)
+        self.stacked_ = stacked
+        return self._adopt(fitted)
+
+    def _adopt(self, fitted: Fitted[PairScorer]) -> Self:
+        self.factor_, self.output_format_ = fitted.readout.factor, fitted.formats[-1]
+        return super()._adopt(fitted)
+
+    def _factor(self, factor: str | None) -> str:
+        check_is_fitted(self)
+        is_named = self.factor_ not in (UNNAMED_FACTOR, UNNAMED_PAIRS)
+        if is_named and factor not in (None, self.factor_):
+            raise InputError(f"This Matcher compares only {self.factor_!r}; got {factor!r}.")
+        return self.factor_
+
+    def _require_one_size(self, what: str) -> None:
+        if not self._network.one_size:
+            raise InputError(
+                f"{what} needs a Matcher of one size, and this one matches "
+                f"{self.input_format_.shape} to {self.output_format_.shape}. Use similarity."
+            )
+
+    def _visible(self, array: NDArray[Any], *, second: bool = False, spill: bool = False) -> Array:
+        parts = outputs(self._network.backbones[-second], self._fitted.formats[-second], array)
+        return concatenated(parts, len(array), spill=spill)
+
+    @torch.no_grad()
+    def _by_row(self, compute: Callable[..., Tensor], *inputs: Inputs) -> NDArray[Any]:
+        """The second of the inputs is of the second side, and any others are of the first."""
+        arrays = align_rows(*(self.as_array(X, second=i == 1) for i, X in enumerate(inputs)))
+        formats = [self._fitted.formats[-(i == 1)] for i in range(len(inputs))]
+        parts = (
+            compute(
+                *(each.tensor(array, rows) for each, array in zip(formats, arrays, strict=True))
+            )
+            for rows in spans(len(arrays[0]), IMAGE_BATCH)
+        )
+        return concatenated((part.numpy(force=True) for part in parts), len(arrays[0]))
+
+    def _to_archive(self) -> Archive:
+        archive = super()._to_archive()
+        if self.stacked_ is not None:
+            archive.nest("stacked", self.stacked_._to_archive())
+        return archive
+
+    @classmethod
+    def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
+        model, is_stacked = super()._from_archive(archive, module), "stacked" in archive.settings
+        model.stacked_ = RBM._from_archive(archive.nested("stacked")) if is_stacked else None
+        return model

@@ -1,0 +1,297 @@
+"""The parts and losses of a `Disentangler`, and so of an `RBM`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from unbraid.data import BatchSampler, InputFormat, Split
+from unbraid.data.blocks import Array, concatenated, take
+from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
+from unbraid.features import FirstLayer
+from unbraid.fitting import defaults
+from unbraid.fitting.erasure import erase_leaks
+from unbraid.fitting.inference import batched, by_group, joined
+from unbraid.fitting.readout import Readout
+from unbraid.fitting.recipes import check_terms, sampling
+from unbraid.fitting.supervision import Supervision
+from unbraid.fitting.task import Context, Task
+from unbraid.machines import Group, initialise
+from unbraid.machines.units import LABEL_UNITS
+from unbraid.metrics import Cell, Comparisons, auroc, comparisons, separation
+from unbraid.models import Backbone, Encoder, EncoderConfig
+from unbraid.objectives import GROUP_TERMS, TERMS, Batch, Objective, ObjectiveSettings, Relation
+from unbraid.training import Stage
+
+_FINISHING_ROWS = 8000
+# A machine that works draws its inputs with less than their variance as error.
+_MAX_RELATIVE_ERROR = 1000
+
+
+class DisentanglingTask(Task[Encoder]):
+    defaults, min_batch = defaults.DISENTANGLER, 4
+
+    def __init__(
+        self, array: NDArray[Any], input_format: InputFormat, supervision: Supervision
+    ) -> None:
+        factors, self.sizes, subject = supervision
+        compared = sorted(factors, key=lambda name: name != subject)
+        super().__init__([array], [input_format], factors, subject, compared)
+
+    def configure(
+        self,
+        chosen: Mapping[str, Any],
+        given: Mapping[str, Any],
+        layer: type[FirstLayer],
+        rows: Rows,
+    ) -> dict[str, Any]:
+        check_choice("kind of label unit", chosen["label_units"], LABEL_UNITS)
+        is_binary, centred = chosen.get("visible") == "binary", chosen["centred"]
+        if is_binary or not self.factors:
+            if given.get("subject_noise"):
+                raise InputError(
+                    "subject_noise needs Gaussian visible units and a supervised subject."
+                )
+            self.subject_noise = 0.0
+        elif "subject_noise" in chosen:
+            self.subject_noise = check_share("subject_noise", chosen["subject_noise"])
+        else:
+            self.subject_noise = self._usual_subject_noise(rows)
+        self.objective, self.erase = self._objective(chosen, given), bool(chosen["erase"])
+        self.config = EncoderConfig(
+            self._groups(chosen),
+            check_count("n_factors", chosen["n_factors"]) if chosen["three_way"] else 0,
+            0.5 * (is_binary and centred),
+            check_count("sweeps", chosen["sweeps"]),
+            from_zero=not centred,
+        )
+        can_paint = layer.name == "conv" and self.n_matched(rows) > 0
+        usual = min(given.get("max_steps", math.inf), defaults.PAINTING.steps) * can_paint
+        steps = check_count("drawing_steps", given.get("drawing_steps", usual), minimum=0)
+        if steps and not can_paint:
+            raise InputError("drawing_steps needs features='conv', and labels or pairs.")
+        own = {"centred": centred, "subject_noise": self.subject_noise, "erase": self.erase}
+        return (
+            asdict(self.config)
+            | own
+            | {"objective": asdict(self.objective), "drawing_steps": steps}
+        )
+
+    def build(self, backbones: Sequence[Backbone], sample: Tensor, generator: Generator) -> Encoder:
+        encoder = Encoder(backbones, self.config, generator).eval()
+        if encoder.layer.units == "binary" or not all(g.additive for g in self.config.groups):
+            initialise(encoder.machine, torch.from_numpy(batched(encoder.visible, sample)))
+        return encoder
+
+    def resume(self, network: Encoder, earlier: Readout) -> Encoder:
+        """Label units stand for this data's classes. Known ones keep their weights."""
+        for group, weights in zip(self.config.groups, network.machine.groups.values(), strict=True):
+            known = earlier.classes.get(group.name, []) if weights.group.n_labels else []
+            places = {str(label): i for i, label in enumerate(known)}
+            classes = self.factors[group.name].classes if group.n_labels else []
+            weights.relabel([places.get(str(label)) for label in classes])
+        return network
+
+    def stage(self, network: Encoder, context: Context) -> Stage:
+        batches = _Batches(self, network, context)
+        objective = Objective(
+            network.machine,
+            network.infer,
+            self.objective,
+            batches.generator,
+            context.run.world.shard,
+        )
+        return Stage(
+            network, lambda step: objective(batches.at(step)), batches.generator, objective
+        )
+
+    def finish(self, network: Encoder, context: Context) -> str | None:
+        run, split, recipe, (inputs,) = context
+        rows = np.random.default_rng(recipe.seed).permutation(split.train)[:_FINISHING_ROWS].copy()
+        spans = inputs.format.spans(inputs.array)
+
+        def visible(at: Rows | slice) -> Array:
+            return batched(lambda x: network.visible(x.to(run.device), run.bfloat16), inputs[at])
+
+        def codes(at: slice) -> Array:
+            units = torch.tensor(take(self.visible, at), device=run.device)
+            return batched(lambda x: joined(network.codes(x, run.bfloat16)), units)
+
+        if not self.factors:  # Then no code is needed.
+            return _breakdown(network, torch.tensor(visible(rows), device=run.device))
+        self.visible = concatenated(run.world.map(visible, spans), len(inputs.array), spill=True)
+        sample = torch.tensor(take(self.visible, rows), device=run.device)
+        if problem := _breakdown(network, sample):
+            return problem
+        if self.erase and len(self.factors) > 1:
+            erase_leaks(network, sample, rows, self.factors, self.subject, run.bfloat16)
+            run.world.broadcast(network.machine)
+        self.codes = by_group(network, run.world.map(codes, spans), len(inputs.array), spill=True)
+        return None
+
+    def scores(self, network: Encoder, context: Context, name: str, pairs: Comparisons) -> Array:
+        return pairs.cosines(self.codes[name])
+
+    def validate(
+        self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]
+    ) -> dict[str, dict[str, Cell]]:
+        in_order = {name: pairs[name] for name in self.factors if name in pairs}
+        return separation(self.codes, self.factors, in_order, self.subject, [split[:2]])
+
+    def _usual_subject_noise(self, rows: Rows) -> float:
+        subject = self.factors[self.subject].restricted_to(rows)
+        few = np.interp(subject.n_values, defaults.SUBJECT_NOISE_COUNTS, (1, 0))
+        if not few or not (pairs := comparisons(subject)).usable:
+            return 0.0
+        area = auroc(pairs.cosines(self.arrays[0], centred=True), pairs.match)
+        easy = np.interp(area, defaults.SUBJECT_NOISE_AUROCS, (0, 1))
+        share = 1.0 if len(self.factors) == 1 else defaults.SUBJECT_NOISE_WITH_OTHERS
+        return round(float(easy * few * share), 2)
+
+    def _objective(self, chosen: Mapping[str, Any], given: Mapping[str, Any]) -> ObjectiveSettings:
+        weights, is_preset = chosen["objectives"], "objectives" not in given
+        check_terms(weights, TERMS)
+        per_group = {
+            term: found
+            for term in GROUP_TERMS
+            if (found := self._group_weights(term, weights.get(term, 0), is_preset))
+        }
+        for name in per_group.get("contrastive", {}) if is_preset else ():
+            if name != self.subject:
+                per_group["contrastive"][name] *= chosen.get("other_factors_weight", 1)
+        likelihood, swap = (
+            check_number(f"The weight of {term!r}", weights.get(term, 0))
+            for term in ("likelihood", "swap")
+        )
+        if not (likelihood or swap or per_group):
+            raise InputError("objectives has no weight above zero, so there is nothing to train.")
+        margin = (
+            check_number("margin", given["margin"], allow_zero=False) if "margin" in given else 0
+        )
+        return ObjectiveSettings(
+            likelihood,
+            swap,
+            per_group,
+            persistent=bool(chosen["persistent"]),
+            temperature=check_number("temperature", chosen["temperature"], allow_zero=False),
+            # Two codes of K units are at most √K apart.
+            margins={name: margin or math.sqrt(size) / 4 for name, size in self.sizes.items()},
+            **sampling(chosen),
+        )
+
+    def _group_weights(
+        self, term: str, weight: float | Mapping[str, float], is_preset: bool
+    ) -> dict[str, float]:
+        """One number stands for every group that the term can apply to."""
+        eligible = [name for name, f in self.factors.items() if f.classes or term != "labels"]
+        eligible = [*self.sizes] if term == "sparsity" else eligible
+        if not isinstance(weight, Mapping):
+            if check_number(f"The weight of {term!r}", weight) and not (eligible or is_preset):
+                needs = "labels" if term == "labels" else "labels or pairs"
+                raise InputError(f"The objective {term!r} needs {needs}, and there are none.")
+            weight = dict.fromkeys(eligible, weight)
+        for name in weight:
+            check_choice(f"group for the objective {term!r}:", name, eligible)
+        checked = {name: check_number(f"The weight of {term!r}", w) for name, w in weight.items()}
+        return {name: w for name, w in checked.items() if w}
+
+    def _groups(self, chosen: Mapping[str, Any]) -> list[Group]:
+        additive = chosen.get("additive", self.sizes)
+        additive = [additive] if isinstance(additive, str) else additive
+        if isinstance(additive, bool) or not additive:
+            raise InputError(
+                "additive must list the groups that have additive weights: at least one."
+            )
+        for name in additive:
+            check_choice("group in additive:", name, self.sizes)
+        if not chosen["three_way"] and set(additive) != set(self.sizes):
+            raise InputError("Without three-way weights, every group needs additive ones.")
+        sparse, labelled = (self.objective.per_group.get(t, {}) for t in ("sparsity", "labels"))
+        return [
+            Group(
+                name,
+                size,
+                offset=(self.objective.sparsity_target if name in sparse else 0.5)
+                * chosen["centred"],
+                additive=name in additive,
+                n_labels=len(self.factors[name].classes) if name in labelled else 0,
+                label_units=chosen["label_units"],
+            )
+            for name, size in self.sizes.items()
+        ]
+
+
+class _Batches:
+    """All processes draw the same training rows. Each takes its shard through the first layer."""
+
+    def __init__(self, task: DisentanglingTask, network: Encoder, context: Context) -> None:
+        self.task, self.network = task, network
+        self.run, split, self.recipe, (self.inputs,) = context
+        self.factors = {name: f.restricted_to(split.train) for name, f in task.factors.items()}
+        self.generator = self.run.generator(self.recipe.seed)
+        self.sampler = BatchSampler(split.train, [*self.factors.values()], self.recipe.batch_size)
+
+    def at(self, step: int) -> Batch:
+        task, run, recipe, generator = self.task, self.run, self.recipe, self.generator
+        rows = self.sampler.draw(np.random.default_rng([recipe.seed, step]))
+        shard, augmentation = run.world.shard(len(rows)), recipe.augmentation
+        images, mirrored = augmentation.flip(
+            self.inputs.batch(rows[shard.own], run.device), generator
+        )
+        own = self.network.visible(augmentation.warp(images, generator), run.bfloat16)
+
+        def noise() -> Tensor:
+            return shard.gather(torch.empty_like(own).normal_(generator=generator))
+
+        def tensor(array: NDArray[Any]) -> Tensor:
+            return torch.from_numpy(array).to(run.device)
+
+        visible = shard.gather(own)
+        clean = visible.detach()
+        if augmentation.warps and task.objective.swap:
+            clean = shard.gather(self.network.layer.target(images, own))
+        if augmentation.mirror:
+            mirrored = shard.gather(mirrored)
+        if step < task.subject_noise * recipe.schedule.steps:
+            # A random offset for each subject makes a new subject of its rows.
+            sets = self.factors[task.subject].sets[rows]
+            owners = np.unique(np.where(sets == UNKNOWN, -1 - rows, sets), return_inverse=True)[1]
+            size = defaults.SUBJECT_NOISE_SIZE * visible.detach().std(0, correction=0)
+            offsets = size * noise()[tensor(owners)]
+            visible, clean = visible + offsets, clean + offsets
+        if recipe.noise:
+            visible = visible + recipe.noise * noise()
+
+        relations, labels = {}, {}
+        for name, factor in self.factors.items():
+            # A mirror keeps the subject, but may change any other factor: left becomes right.
+            valid = visible.new_ones(len(rows), dtype=torch.bool)
+            match, differ = map(tensor, factor.relate(rows[:, None], rows[None]))
+            if augmentation.mirror and name != task.subject:
+                valid = ~mirrored
+                match, differ = (mask & valid & valid[:, None] for mask in (match, differ))
+            gaps = None if factor.numbers is None else tensor(factor.gaps(rows))
+            relations[name] = Relation(match, differ, gaps)
+            if name in self.network.machine.labelled:
+                known = tensor(factor.labels[rows])
+                one_hot = functional.one_hot(known.clamp(min=0), len(factor.classes)).to(visible)
+                labels[name] = one_hot.where((valid & (known != UNKNOWN))[:, None], torch.nan)
+        return Batch(visible.to(run.dtype), clean, relations, labels)
+
+
+@torch.no_grad()
+def _breakdown(network: Encoder, visible: Tensor) -> str | None:
+    hidden = network.infer(visible).hidden
+    units, error = joined(hidden), (network.machine.visible_mean(hidden) - visible).square().mean()
+    if not error < _MAX_RELATIVE_ERROR * visible.square().mean():
+        return "the weights grew without bound"
+    if (torch.minimum(units, 1 - units) < 1e-6).float().mean() > 0.99:
+        return "the hidden units are all saturated"
+    return "every input gets the same code" if (units == units[0]).all() else None

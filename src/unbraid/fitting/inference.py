@@ -1,0 +1,75 @@
+"""A model over arrays of any length, a batch at a time, on the model's device."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.data import InputFormat
+from unbraid.data.blocks import Array, ArrayBuilder, Codes, spans
+from unbraid.machines import PairScore
+from unbraid.models import Encoder
+from unbraid.training import current_world
+from unbraid.training.devices import keep_freed_memory
+
+# As many rows as keep what they need in a processor's cache.
+_VECTOR_BATCH, IMAGE_BATCH, _PAIR_BATCH = 512, 64, 1024
+
+
+@torch.no_grad()
+def batched(compute: Callable[[Tensor], Tensor], rows: Tensor, *, padded: bool = False) -> Array:
+    """``padded`` fills up the last batch, so that no row's result depends on the others.
+
+    A product of another height sums in another order, and rounding to bfloat16 would show it.
+    """
+    size = IMAGE_BATCH if rows.ndim > 2 else _VECTOR_BATCH
+    batches = [*rows.split(size)]
+    if padded and (missing := -len(rows) % size):
+        batches[-1] = torch.cat([batches[-1], rows[-1:].expand(missing, *rows.shape[1:])])
+    return torch.cat([compute(batch) for batch in batches])[: len(rows)].numpy(force=True)
+
+
+def outputs(
+    compute: Callable[[Tensor], Tensor],
+    input_format: InputFormat,
+    array: NDArray[Any],
+    *,
+    padded: bool = False,
+) -> Iterator[Array]:
+    """For an array that the format has checked, a run of rows at a time. Processes divide them."""
+    keep_freed_memory()
+    return current_world().map(
+        lambda span: batched(compute, input_format.tensor(array, span), padded=padded),
+        input_format.spans(array),
+    )
+
+
+def joined(codes: dict[str, Tensor]) -> Tensor:
+    return torch.cat([*codes.values()], dim=1)
+
+
+def by_group(
+    encoder: Encoder, parts: Iterable[Array], n_rows: int, *, spill: bool = False
+) -> Codes:
+    """Runs of codes that are side by side, as one array for each group."""
+    builders = {name: ArrayBuilder(n_rows, spill=spill) for name in encoder.sizes}
+    ends = np.cumsum([*encoder.sizes.values()])[:-1]
+    for part in parts:
+        for builder, code in zip(builders.values(), np.hsplit(part, ends), strict=True):
+            builder.add(code)
+    return {name: builder.finish() for name, builder in builders.items()}
+
+
+@torch.no_grad()
+def score_table(score: PairScore, x: Array | Tensor, y: Array | Tensor) -> Array:
+    """Every row against every row, for visible units."""
+    table, device = np.empty((len(x), len(y)), dtype=np.float32), score.machine.U.device
+    for rows in spans(len(x), _PAIR_BATCH):
+        first = score.first(torch.as_tensor(x[rows], device=device))
+        for columns in spans(len(y), _PAIR_BATCH):
+            second = score.second(torch.as_tensor(y[columns], device=device))
+            table[rows, columns] = score.table(first, second).numpy(force=True)
+    return table

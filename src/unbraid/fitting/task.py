@@ -1,0 +1,125 @@
+"""What a model supplies to the pipeline, and what the pipeline gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Generator, Tensor
+
+from unbraid.data import Factor, InputFormat, Split
+from unbraid.data.blocks import Array, Codes
+from unbraid.data.factors import Rows
+from unbraid.features import FirstLayer
+from unbraid.fitting.continuing import hold_out_unseen
+from unbraid.fitting.defaults import Defaults
+from unbraid.fitting.preprocessed import Preprocessed
+from unbraid.fitting.readout import Readout
+from unbraid.fitting.recipes import Recipe
+from unbraid.fitting.run import Run
+from unbraid.metrics import Cell, Comparisons, comparisons
+from unbraid.models import Backbone, Encoder, PairScorer
+from unbraid.renderers import Renderer
+from unbraid.training import Stage
+
+Network = TypeVar("Network", Encoder, PairScorer)
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[Network]):
+    """All that a fitted estimator is."""
+
+    formats: list[InputFormat]  # one for each of the network's backbones
+    network: Network
+    renderer: Renderer
+    readout: Readout
+    settings: dict[str, Any]
+    history: list[dict[str, float]]
+
+
+class Context(NamedTuple):
+    """What the pipeline has settled by the time that training starts."""
+
+    run: Run
+    split: Split
+    recipe: Recipe
+    inputs: list[Preprocessed]  # one for each of the task's arrays
+
+
+class Task(ABC, Generic[Network]):
+    """One model's parts and losses, on one set of data. It serves for a single fit."""
+
+    defaults: ClassVar[Defaults]
+    min_batch: ClassVar[int]
+
+    def __init__(
+        self,
+        arrays: list[NDArray[Any]],
+        formats: list[InputFormat],
+        factors: dict[str, Factor],
+        subject: str,
+        compared: list[str],
+    ) -> None:
+        self.arrays, self.formats = arrays, formats  # Two arrays may share a format.
+        self.factors, self.subject = factors, subject
+        self.compared = compared  # the factors that the model scores, its default one first
+        self.codes: Codes = {}  # of every row, if `finish` finds any
+        self.visible: Array = np.empty(0, np.float32)  # likewise
+
+    def split(self, earlier: Readout, fraction: float, rng: np.random.Generator) -> Split:
+        if self.subject not in self.factors:
+            return Split(np.arange(len(self.arrays[0])), np.arange(0), by_subject=False)
+        known = earlier.classes.get(self.subject, [])
+        return hold_out_unseen(
+            self.factors[self.subject], known, earlier.held_out_subjects, fraction, rng
+        )
+
+    def n_matched(self, rows: Rows) -> int:
+        """How many of the rows a learned first layer could learn from."""
+        return self.factors[self.compared[0]].restricted_to(rows).n_matched if self.compared else 0
+
+    def comparisons(self, name: str, rows: Rows) -> Comparisons:
+        """The pairs of these rows by which a factor is calibrated."""
+        return comparisons(self.factors[name].restricted_to(rows), self.factors[self.subject])
+
+    @abstractmethod
+    def configure(
+        self,
+        chosen: Mapping[str, Any],
+        given: Mapping[str, Any],
+        layer: type[FirstLayer],
+        rows: Rows,
+    ) -> dict[str, Any]:
+        """Check and keep the model's own settings, and return them for the record."""
+
+    def layer_samples(self, draw: Callable[[int], Tensor], generator: Generator) -> list[Tensor]:
+        """What each first layer is fitted to. ``draw(i)`` gives augmented rows of array ``i``."""
+        return [draw(0)]
+
+    @abstractmethod
+    def build(self, backbones: Sequence[Backbone], sample: Tensor, generator: Generator) -> Network:
+        """A new network on these fitted first layers."""
+
+    def resume(self, network: Network, earlier: Readout) -> Network:
+        """Adapt a copy of an earlier fit's network to this data."""
+        return network
+
+    @abstractmethod
+    def stage(self, network: Network, context: Context) -> Stage:
+        """The losses to train on."""
+
+    @abstractmethod
+    def finish(self, network: Network, context: Context) -> str | None:
+        """All that follows training. Returns what has gone wrong, if the run broke down."""
+
+    @abstractmethod
+    def scores(self, network: Network, context: Context, name: str, pairs: Comparisons) -> Array:
+        """The model's score for each pair."""
+
+    @abstractmethod
+    def validate(
+        self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]
+    ) -> dict[str, dict[str, Cell]]:
+        """The table for the held-out rows, which gave these pairs and scores."""

@@ -1,0 +1,61 @@
+"""An evaluation as one page of HTML that needs no other file, and runs no script."""
+
+import base64
+import io
+import json
+import warnings
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import colormaps, colors, rc_context
+from matplotlib.figure import Figure
+
+from unbraid.data.pictures import as_png
+from unbraid.evaluation import Measurements
+from unbraid.evaluation.charts import draw_charts
+from unbraid.evaluation.grids import Pixels
+from unbraid.evaluation.sheets import printable
+
+
+def render(result: Measurements) -> str:
+    """The page. Every label and name in it is escaped."""
+    environment = Environment(
+        loader=PackageLoader("unbraid.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"png": _png, "svg": _svg, "shade": _shade, "percent": _percent}
+    page = environment.get_template("report.html").render(
+        result=result,
+        charts=draw_charts(result),
+        settings=json.dumps(result.exhibits.settings, indent=2, ensure_ascii=False),
+        version=version("unbraid"),
+    )
+    return printable(page)
+
+
+def _png(pixels: Pixels) -> str:
+    return _embedded("image/png", as_png(pixels))
+
+
+def _svg(figure: Figure) -> str:
+    # Text stays text, so the browser's fonts supply the scripts that Matplotlib's lack.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "unbraid"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _embedded("image/svg+xml", buffer.getvalue())
+
+
+def _embedded(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _shade(strength: float) -> str:
+    """Light enough at full strength for dark text."""
+    return colors.to_hex(colormaps["Blues"](0.55 * strength))
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
