@@ -62,6 +62,18 @@ def london() -> Dataset:
     )
 
 
+def london_colour() -> Dataset:
+    data = unbraid.read(data_folder() / "london_colour.npz")
+    return data.with_factors(["identity", "pose", "expression"])
+
+
+def cars() -> Dataset:
+    """Without the second of each pair of twins."""
+    data = unbraid.read(data_folder() / "cars3d.npz")
+    data = data.with_factors(["identity", "azimuth", "elevation"])
+    return data[~data.labels["identity"].isin(["059", "123", "172"])]
+
+
 def pie() -> Dataset:
     data = unbraid.read(data_folder() / "pie.npz")
     return data[data.labels["session"] == "illum"].with_factors(["identity", "pose", "light"])

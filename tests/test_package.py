@@ -32,4 +32,10 @@ def test_the_version_is_the_same_everywhere():
 
 def test_a_shell_can_complete_commands():
     asked = {"_UNBRAID_COMPLETE": "complete_bash", "COMP_WORDS": "unbraid e", "COMP_CWORD": "1"}
-    assert sorted(command_line(**asked).split()) == ["encode", "evaluate", "explore", "export"]
+    assert sorted(command_line(**asked).split()) == [
+        "edit",
+        "encode",
+        "evaluate",
+        "explore",
+        "export",
+    ]

@@ -134,9 +134,22 @@ def upright_size(image: Image.Image, region: Region | None) -> tuple[int, int]:
     return image.size if sideways else (image.height, image.width)
 
 
+def whole(image: Image.Image, region: Region | None) -> NDArray[np.uint8]:
+    """At its own size, and grey only if the file is."""
+    return np.asarray(_eight_bit(image, region, Image.getmodebase(image.mode) != "L"))
+
+
 def pixels_of(
     image: Image.Image, region: Region | None, size: tuple[int, int], colour: bool | None
 ) -> NDArray[np.uint8]:
+    pixels = np.asarray(
+        ImageOps.fit(_eight_bit(image, region, colour), size, Image.Resampling.LANCZOS)
+    )
+    is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
+    return pixels[..., 0] if is_grey else pixels
+
+
+def _eight_bit(image: Image.Image, region: Region | None, colour: bool | None) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
         raise ValueError("32-bit pixels have no fixed range; pass them as an array")
@@ -145,8 +158,4 @@ def pixels_of(
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if colour is False or image.mode == "L" else "RGB")
-    if region is not None:
-        image = region.cut(image)
-    pixels = np.asarray(ImageOps.fit(image, size, Image.Resampling.LANCZOS))
-    is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
-    return pixels[..., 0] if is_grey else pixels
+    return image if region is None else region.cut(image)

@@ -13,6 +13,7 @@ from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
 from unbraid.cli.distributed import DISTRIBUTED_COMMANDS, is_follower
 from unbraid.cli.draw import analogy, interpolate, morphlets, swap, traverse
+from unbraid.cli.edit import edit
 from unbraid.cli.encode import encode, export
 from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _USING = (encode, export, verify, evaluate, explore, index, search, remove)
-_DRAWING = (swap, traverse, interpolate, analogy, morphlets)
+_DRAWING = (edit, swap, traverse, interpolate, analogy, morphlets)
 for command in (demo, inspect, fit, *_USING, *_DRAWING, crop):
     app.command()(command)
 

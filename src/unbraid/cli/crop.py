@@ -29,16 +29,12 @@ def crop(
 
     if box is None and landmarks is None:
         raise InputError("Give --box or --landmarks.")
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise InputError(f"{out} already holds something. Choose a new folder.")
+    options.check_new_folder(out)
     cropping = options.cropping(box, box_format, landmarks, margin)
     dataset = unbraid.read(data, labels, encoding=encoding, skip_bad=skip_bad, **cropping)
     for name, image in zip(dataset.names, dataset.images, strict=True):
         path = out / f"{name}.png"  # With the old suffix kept, a.jpg cannot overwrite a.png.
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}.") from error
+        options.make_folder(path.parent)
         with atomic_write(path) as file:
             Image.fromarray(image).save(file, format="png")
     note(f"Saved {len(dataset)} crops in {out}")

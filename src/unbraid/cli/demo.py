@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Option
 
 import unbraid
-from unbraid.cli.options import check_output
+from unbraid.cli.options import check_output, make_folder
 from unbraid.cli.show import note, progress_bar, show_validation
-from unbraid.errors import InputError
 
 _WORD = "UNBRAID"
 # For each row of the sheet, the letter, typeface and rotation of the image that lends its look.
@@ -26,7 +25,7 @@ def demo(
     out: Annotated[Path, Option(help="The folder for the model and the sheet.")] = Path(
         "unbraid-demo"
     ),
-    max_steps: Annotated[int, Option(help="Steps to train for.")] = 2500,
+    max_steps: Annotated[int | None, Option(help="Steps to train for.")] = None,
 ) -> None:
     """Separate letter, typeface and rotation in about two minutes, with no download."""
     from unbraid.data.letters import letters
@@ -34,10 +33,7 @@ def demo(
     from unbraid.evaluation.sheets import draw_grid
     from unbraid.storage import atomic_write
 
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {out}: {error.strerror}.") from error
+    make_folder(out)
     model_path, sheet_path = out / "letters.unbraid", out / "swaps.png"
     check_output(model_path)
     check_output(sheet_path)
@@ -45,23 +41,8 @@ def demo(
     data = letters()
     counts = ", ".join(f"{count} {name}s" for name, count in data.labels.nunique().items())
     note(f"Drew {len(data)} images: {counts}")
-    # Every letter is known and typefaces are what will be new. Clean glyphs need little noise and
-    # no augmentation. The point is what the machine draws from codes alone, so it sits on pixels,
-    # nothing is erased, and the swap loss weighs more than usual.
-    model = unbraid.Disentangler(
-        groups={"letter": 64, "typeface": 48, "rotation": 16},
-        subject="typeface",
-        features="pixels",
-        erase=False,
-        objectives={"likelihood": 0.5, "contrastive": 1, "swap": 30},
-        n_components=256,
-        n_factors=512,
-        augment=False,
-        noise=0.3,
-        learning_rate=6e-3,
-        max_steps=max_steps,
-        random_state=0,
-    )
+    # Every letter is known, and typefaces are what will be new.
+    model = unbraid.Disentangler(subject="typeface", max_steps=max_steps, random_state=0)
     with progress_bar() as callback:
         model.fit(data, callback=callback)
     model.save(model_path)

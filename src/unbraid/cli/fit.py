@@ -12,7 +12,7 @@ import typer
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
-from unbraid.cli.show import describe_data, note, progress_bar, show_validation
+from unbraid.cli.show import describe_data, note, progress_bar, show_renderer, show_validation
 from unbraid.errors import InputError, LostProcessError, check_choice
 
 if TYPE_CHECKING:
@@ -95,7 +95,9 @@ def fit(
     learning_rate: Annotated[float | None, _training("AdamW's highest rate.")] = None,
     weight_decay: Annotated[float | None, _training("AdamW's decay.")] = None,
     erase: Annotated[bool | None, _disentangler("Erase the other factors from each code.")] = None,
-    drawing_steps: Annotated[int | None, _disentangler("Steps to learn sharp pictures in.")] = None,
+    drawing_steps: Annotated[
+        int | None, _disentangler("0 for no renderer, or a painter's steps.")
+    ] = None,
     validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
     false_accept_rate: Annotated[float | None, _training("What verify is calibrated to.")] = None,
     warm_start: Annotated[Path | None, _training("A model to go on training.")] = None,
@@ -128,6 +130,7 @@ def fit(
             if world.leads:
                 estimator.set_params(warm_start=False).save(out)
         show_validation(estimator)
+        show_renderer(estimator)
         note(f"Saved {out}")
         if box or landmarks:
             note("It takes images that are cropped in the same way. `unbraid crop` makes them.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _Kind = TypeVar("_Kind")
 _USES = {
-    "Disentangler": "a Disentangler, which draws with swap, traverse and interpolate",
+    "Disentangler": "a Disentangler, which draws with edit, swap, traverse and interpolate",
     "Matcher": "a Matcher, which has no code for a single image and draws with analogy",
     "RBM": "an RBM, which is used from Python only",
     "Gallery": "a Gallery, which is used with search",
@@ -78,6 +78,18 @@ def check_output(
     check_writable(out)
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{flag} is {out}, which is also an input. Choose another name.")
+
+
+def check_new_folder(out: Path) -> None:
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise InputError(f"{out} already holds something. Choose a new folder.")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from error
 
 
 def cropping(

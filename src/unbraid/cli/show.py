@@ -111,6 +111,16 @@ def show_validation(model: "Disentangler | Matcher") -> None:
         _show_separation(result, "code")
 
 
+def show_renderer(model: "Disentangler | Matcher") -> None:
+    """Which renderer was chosen, and on what grounds."""
+    if not (model.draws_ and model.input_format_.is_picture):
+        return
+    distances = model.settings_["renderer_distances"].items()
+    found = " and ".join(f"{distance:.2f} for the {kind}" for kind, distance in distances)
+    grounds = f" On held-out subjects, the distance to the real picture was {found}."
+    print(f"Pictures are drawn by the {model.renderer_}." + grounds * bool(found))
+
+
 def show_evaluation(result: "Evaluation") -> None:
     table, measure = result.separation, result.measure
     print("\n".join([result.verdict.headline, *(f"- {n}" for n in result.verdict.notes), ""]))

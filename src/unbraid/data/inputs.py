@@ -47,8 +47,8 @@ class InputFormat:
     def learn(cls, X: Inputs, image_size: ImageSize | None = None) -> tuple[Self, NDArray[Any]]:
         """The format of the training data, and that data as a checked array."""
         size = None if image_size is None else height_and_width(image_size)
-        pictures = _pictures(X, size)
-        array = _checked_array(X if pictures is None else load_pictures(pictures, size))
+        pictures = pictures_in(X, size)
+        array = checked_array(X if pictures is None else load_pictures(pictures, size))
         if len(array) == 1:
             raise InputError("X has 1 sample, and fitting needs several.")
         if array.ndim == 4 and array.shape[3] > 4 >= array.shape[1]:
@@ -98,15 +98,15 @@ class InputFormat:
         """``X`` as a checked array in this format's range, with a batch axis."""
         if isinstance(X, Dataset) and X.files is not None and X.images.shape[1:] == self.shape:
             return self.from_bytes(X.images)
-        pictures = X.files if isinstance(X, Dataset) else _pictures(X)
+        pictures = X.files if isinstance(X, Dataset) else pictures_in(X)
         if pictures is not None:
             return self.from_bytes(load_pictures(pictures, *self.picture_kind()))
 
-        array = _checked_array(X)
+        array = checked_array(X)
         if self.is_image and array.shape == self.shape:
             array = array[None]
         self._check_shape(array, owner)
-        self._check_scale(array)
+        self.check_scale(array)
         return array
 
     @property
@@ -181,7 +181,7 @@ class InputFormat:
         wanted = ", ".join(map(str, self.shape))
         raise InputError(f"X has shape {array.shape}, but {owner} was fitted on (N, {wanted}).")
 
-    def _check_scale(self, array: NDArray[Any]) -> None:
+    def check_scale(self, array: NDArray[Any]) -> None:
         low, high = map(float, blocks.extremes(array))
         peak, usual = max(-low, high), self._peak
         if peak and not _PLAUSIBLE_PEAKS[0] * usual <= peak <= _PLAUSIBLE_PEAKS[1] * usual:
@@ -193,7 +193,7 @@ class InputFormat:
             )
 
 
-def _pictures(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Picture] | None:
+def pictures_in(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Picture] | None:
     """The files or PIL images that ``X`` stands for, if they have yet to be read at this size."""
     if isinstance(X, Dataset):
         return None if size in (None, X.images.shape[1:3]) else X.files
@@ -206,7 +206,7 @@ def _pictures(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pictur
     return list(items) if len(items) and all(isinstance(item, kinds) for item in items) else None
 
 
-def _checked_array(X: Inputs) -> NDArray[Any]:
+def checked_array(X: Inputs) -> NDArray[Any]:
     source: Any = X.images if isinstance(X, Dataset) else X
     if isinstance(source, Tensor):
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)

@@ -103,10 +103,18 @@ def decode_picture(content: bytes) -> Image.Image:
     return images[0]
 
 
-def as_png(pixels: NDArray[np.uint8]) -> bytes:
+def colour_profile(picture: Picture) -> bytes | None:
+    """That of an RGB file, which says what colours its values stand for."""
+    found, _ = decoding.each([picture], lambda image, _: (image.mode, image.info))
+    return next((info.get("icc_profile") for mode, info in found if mode.startswith("RGB")), None)
+
+
+def as_png(pixels: NDArray[np.uint8], profile: bytes | None = None) -> bytes:
     """One picture, (H, W), (H, W, 1) or (H, W, 3), as a file's bytes."""
     grey = pixels.shape[2:] == (1,)
-    Image.fromarray(pixels[..., 0] if grey else pixels).save(buffer := io.BytesIO(), format="png")
+    Image.fromarray(pixels[..., 0] if grey else pixels).save(
+        buffer := io.BytesIO(), format="png", icc_profile=profile
+    )
     return buffer.getvalue()
 
 

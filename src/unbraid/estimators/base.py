@@ -27,6 +27,7 @@ from unbraid.fitting.inference import IMAGE_BATCH, by_group, joined, outputs
 from unbraid.fitting.run import Callback, CheckpointArgument, Run
 from unbraid.fitting.task import Fitted, Network, Task
 from unbraid.models import Encoder
+from unbraid.renderers import Decoder, Renderer
 from unbraid.storage import Archive, write_archive
 from unbraid.training import CPU, current_world, resolve_device, resolve_precision
 
@@ -74,6 +75,12 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
             network.to(device)
         return network
 
+    @property
+    def _renderer(self) -> Renderer:
+        check_is_fitted(self)
+        renderer = self._fitted.renderer
+        return renderer if renderer.needs_cpu else renderer.to(self._device)
+
     def _begin(self, callback: Callback, checkpoint: CheckpointArgument = None) -> Run:
         return Run.begin(self.device, self.precision, self.random_state, callback, checkpoint)
 
@@ -108,7 +115,10 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
         )
         self.input_format_, readout = fitted.formats[0], fitted.readout
         self.n_features_in_ = math.prod(self.input_format_.shape)
-        self.draws_ = fitted.network.backbones[-1].layer.draws
+        self.draws_ = (
+            fitted.network.backbones[-1].layer.draws or fitted.renderer.kind != Decoder.kind
+        )
+        self.renderer_ = fitted.renderer.kind
         self.subject_, self.classes_ = readout.subject, readout.classes
         self.calibration_, self.validation_ = readout.calibration, readout.validation
         self.held_out_subjects_ = readout.held_out_subjects

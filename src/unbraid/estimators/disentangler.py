@@ -6,21 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from unbraid.data import Inputs
-from unbraid.data.blocks import Array, Codes, spans
-from unbraid.data.factors import Label, as_numbers
+from unbraid.data.blocks import Array, Codes
+from unbraid.data.factors import Label
 from unbraid.data.pictures import ImageSize
-from unbraid.errors import InputError, check_choice, check_count, check_share
-from unbraid.estimators.base import EncodingEstimator, Supervised, align_rows
+from unbraid.errors import InputError, check_choice
+from unbraid.estimators.base import Supervised, align_rows
+from unbraid.estimators.drawing import Drawing
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.features import Features
 from unbraid.fitting.disentangling import DisentanglingTask
-from unbraid.fitting.inference import IMAGE_BATCH
-from unbraid.fitting.readout import codes_at, read_numbers
+from unbraid.fitting.readout import read_numbers
 from unbraid.fitting.recipes import AugmentArgument, Weights
 from unbraid.fitting.run import Run
 from unbraid.fitting.supervision import supervise
@@ -30,7 +29,7 @@ from unbraid.models import Encoder
 
 
 @dataclass(eq=False, repr=False)
-class Disentangler(EncodingEstimator, Supervised):
+class Disentangler(Drawing, Supervised):
     """The disentangling Boltzmann machine of Reed et al. 2014.
 
     Every argument is optional, and None leaves the choice to the preset or the data.
@@ -89,8 +88,8 @@ class Disentangler(EncodingEstimator, Supervised):
         Whether training ends by taking from each code what a linear probe could read there of
         the other labelled factors.
     drawing_steps
-        The steps in which the ``"conv"`` layer then learns to draw sharp pictures: at most
-        ``max_steps`` unless given. With 0, pictures are blurred and codes are the same.
+        By default `fit` chooses a renderer. 0 fits none, which leaves pictures blurred and codes
+        the same. Any other number trains a painter for so many steps, on the ``"conv"`` layer.
     validation_fraction, false_accept_rate
         The share of subjects held out, and the false accepts that `verify` is calibrated to.
     warm_start
@@ -115,8 +114,8 @@ class Disentangler(EncodingEstimator, Supervised):
         The threshold and probability curve of each supervised factor.
     validation_, held_out_subjects_
         How well each code tells each factor on the held-out rows, and whose rows they are.
-    draws_
-        Whether the first layer can draw, as `decode`, `swap` and the like need.
+    draws_, renderer_
+        Whether `edit`, `swap` and the like can draw, and with what.
     history_
         The losses over the run.
     """
@@ -196,46 +195,6 @@ class Disentangler(EncodingEstimator, Supervised):
         threshold = choose_threshold(name, calibration, threshold)
         return verdicts(name, calibration, threshold, self.similarity(A, B, name))
 
-    def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
-        """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""
-        return self.blend(A, B, dict.fromkeys(self._factors(factor), 1))
-
-    def blend(self, A: Inputs, B: Inputs, shares: Mapping[str, float]) -> Array:
-        """``A`` with each named factor moved towards that of ``B``, by a share from 0 to 1."""
-        if not isinstance(shares, Mapping):
-            raise InputError(f"shares must be like {{'pose': 0.5}}; got {shares!r}.")
-        checked = {self._factor(n): check_share(f"The share of {n!r}", shares[n]) for n in shares}
-        return self._between(A, B, [checked])[:, 0]
-
-    def traverse(
-        self, A: Inputs, factor: str | None = None, values: Label | Sequence[Label] | None = None
-    ) -> Array:
-        """Each image at each of the factor's ``values``, by default all: (N, values, H, W).
-
-        A continuous factor takes any numbers in its range.
-        """
-        name = self._factor(factor)
-        if name not in self.classes_:
-            raise InputError(f"{name!r} has no labelled values to traverse. Use interpolate.")
-        classes = self.classes_[name]
-        values = [values] if isinstance(values, str | int | float) else values
-        values = classes if values is None else values
-        check_count("The number of values", len(values))
-        stops, array = self._codes_of(name, values), self.as_array(A)
-        codes = self._encode(array)
-        changed = (codes | {name: stop[None]} for stop in stops)
-        if name == self.subject_:  # There is no picture of those subjects to take detail from.
-            return np.stack([self._decode(after) for after in changed], axis=1)
-        return np.stack([self._redraw(array, codes, after) for after in changed], axis=1)
-
-    def interpolate(
-        self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None, steps: int = 8
-    ) -> Array:
-        """``A`` as the factor moves from its own to that of ``B``: (N, steps, H, W)."""
-        names = self._factors(factor)
-        shares = np.linspace(0, 1, check_count("steps", steps, minimum=2))
-        return self._between(A, B, [dict.fromkeys(names, share) for share in shares.tolist()])
-
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
         input_format, array = self._inputs(X, self.image_size, partial=partial)
         groups, subject = self.groups, self.subject
@@ -255,57 +214,11 @@ class Disentangler(EncodingEstimator, Supervised):
             return list(read_numbers(codes, classes, prototypes).tolist())
         return [classes[i] for i in nearest(codes, prototypes)]
 
-    def _codes_of(self, name: str, values: Sequence[Label]) -> Array:
-        classes, prototypes = self.classes_[name], self.prototypes_[name]
-        if name not in self.continuous_:
-            for value in values:
-                check_choice(f"value of {name!r}:", value, classes)
-            return np.asarray(prototypes[[classes.index(value) for value in values]])
-        numbers, low, high = as_numbers("values", values), float(classes[0]), float(classes[-1])
-        if not ((low <= numbers) & (numbers <= high)).all():
-            raise InputError(f"{name!r} can be drawn from {low:g} to {high:g}; got {values}.")
-        return codes_at(numbers, classes, prototypes)
-
-    def _between(self, A: Inputs, B: Inputs, frames: list[dict[str, float]]) -> Array:
-        """Draw mixed codes, with the detail of whichever pictures the subject's code came from."""
-        arrays, drawn = [self.as_array(A), self.as_array(B)], []
-        align_rows(*arrays)
-        a, b = map(self._encode, arrays)
-        for shares in frames:
-            after = a | {name: (1 - s) * a[name] + s * b[name] for name, s in shares.items()}
-            share = shares.get(self.subject_, 0.0)
-            parts = zip((1 - share, share), align_rows(*arrays), (a, b), strict=True)
-            drawn.append(
-                sum(w * self._redraw(array, codes, after) for w, array, codes in parts if w)
-            )
-        return np.asarray(np.stack(drawn, axis=1))
-
-    @torch.no_grad()
-    def _redraw(self, array: NDArray[Any], before: Codes, after: Codes) -> Array:
-        network, renderer, drawn = self._network, self._fitted.renderer.to(self._device), []
-        for rows in spans(len(array), IMAGE_BATCH):
-            states = (
-                {
-                    n: torch.tensor(align_rows(c, array)[0][rows], device=self._device)
-                    for n, c in codes.items()
-                }
-                for codes in (before, after)
-            )
-            pictures = network.scaling(self.input_format_.tensor(array, rows))
-            scaled = renderer.draw(network, pictures, *states)
-            drawn.append(self.input_format_.restore(network.scaling.inverse(scaled)))
-        return np.concatenate(drawn)
-
     def _factor(self, factor: str | None) -> str:
         check_is_fitted(self)
         name = self.subject_ if factor is None else factor
         check_choice("factor", name, self.groups_)
         return name
-
-    def _factors(self, factor: str | Sequence[str] | None) -> list[str]:
-        names = [factor] if factor is None or isinstance(factor, str) else factor
-        check_count("The number of factors", len(names))
-        return [self._factor(name) for name in names]
 
     def _unit_codes(self, A: Inputs, B: Inputs, factor: str | None) -> tuple[Array, Array]:
         name = self._factor(factor)

@@ -21,7 +21,7 @@ from unbraid.estimators.export import export_onnx
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.features import Features
-from unbraid.fitting.inference import IMAGE_BATCH, outputs, score_table
+from unbraid.fitting.inference import IMAGE_BATCH, analogy, outputs, score_table
 from unbraid.fitting.matching import MatchingTask
 from unbraid.fitting.pair_data import UNNAMED_PAIRS, PairData, from_labels, from_rows
 from unbraid.fitting.recipes import AugmentArgument
@@ -84,8 +84,8 @@ class Matcher(Estimator[PairScorer], Supervised):
         How well the score tells matches on the held-out rows, and whose rows they are.
     stacked_
         The second layer, or None.
-    draws_
-        Whether the first layer can draw, as `analogy` and `morphlets` need.
+    draws_, renderer_
+        Whether `analogy` can draw, and with what.
     history_
         The losses over the run.
     """
@@ -199,7 +199,7 @@ class Matcher(Estimator[PairScorer], Supervised):
         )
 
         def draw(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-            return y.inverse(network.analogy(x(a), y(b), x(c)))
+            return y.inverse(analogy(network, self._renderer, x(a), y(b), x(c)))
 
         return self.output_format_.restore(torch.from_numpy(self._by_row(draw, A, B, C)))
 

@@ -27,7 +27,8 @@ def drawings(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
     model = scored.model
     sources = one_of_each(scored.subject or scored.factors[next(iter(scored.pairs))], _EXAMPLES)
     if isinstance(model, Matcher):
-        yield "morphlets", morphlet_grid(model, title="The strongest pairs of filters")
+        if model.network_.y_side.layer.draws:
+            yield "morphlets", morphlet_grid(model, title="The strongest pairs of filters")
         for name in scored.scorers:
             yield "analogies", _analogies(scored, model, name, sources)
         return

@@ -55,6 +55,7 @@ DISENTANGLER = Defaults(
         "augment": False,
         "learning_rate": 1e-3,  # Persistent chains must keep up with the weights.
         "erase": False,
+        "drawing_steps": 0,
     },
     by_layer={
         # With fixed features and no augmentation, a longer run learns the subjects by heart.
@@ -69,6 +70,7 @@ DISENTANGLER = Defaults(
         },
         # A shorter run gets a higher rate, up to twice; more than that upsets the shortest.
         ("conv", "default"): {"usual_rate_from_steps": 600},
+        ("conv", "paper"): {"drawing_steps": None},
         ("rbm", "paper"): {"visible": "binary"},
     },
 )
@@ -84,7 +86,13 @@ MATCHER = Defaults(
         "learning_rate": 4e-3,
         "weight_decay": 0.05,
     },
-    paper={"objectives": {"likelihood": 1.0}, "offset": 0.0, "noise": 0.0, "augment": False},
+    paper={
+        "objectives": {"likelihood": 1.0},
+        "offset": 0.0,
+        "noise": 0.0,
+        "augment": False,
+        "drawing_steps": 0,
+    },
     by_layer={
         "frozen": {"augment": False, "n_components": 200},
         "learned": {  # A pair is two images, so half the batch costs what a Disentangler's does.
@@ -114,6 +122,7 @@ SUBJECT_NOISE_WITH_OTHERS = 0.4  # It blurs what other factors draw, so it then 
 LAYER_SAMPLE = 4000  # rows: enough for a few hundred principal components
 PRETRAINING = Schedule(1500, learning_rate=0.02, weight_decay=0.01)  # for a layer's own small RBM
 PAINTING = Schedule(1200, learning_rate=3e-3, weight_decay=0.1)
+RENDERER_TRIALS = 16  # Held-out drawings. The better renderer is seldom better by little.
 
 CONTINUED_RATE = 1 / 3  # At the full rate, new data would soon overwrite all that was learned.
 PARTIAL_PASSES, PARTIAL_MIN_STEPS = 10, 20  # Fewer steps are all warm-up and decay.

@@ -28,7 +28,8 @@ from unbraid.machines.units import LABEL_UNITS
 from unbraid.metrics import Cell, Comparisons, auroc, comparisons, separation
 from unbraid.models import Backbone, Encoder, EncoderConfig
 from unbraid.objectives import GROUP_TERMS, TERMS, Batch, Objective, ObjectiveSettings, Relation
-from unbraid.training import Stage
+from unbraid.renderers import Examples, Renderer
+from unbraid.training import CPU, Stage
 
 _FINISHING_ROWS = 8000
 # A machine that works draws its inputs with less than their variance as error.
@@ -72,10 +73,10 @@ class DisentanglingTask(Task[Encoder]):
             check_count("sweeps", chosen["sweeps"]),
             from_zero=not centred,
         )
-        can_paint = layer.name == "conv" and self.n_matched(rows) > 0
-        usual = min(given.get("max_steps", math.inf), defaults.PAINTING.steps) * can_paint
-        steps = check_count("drawing_steps", given.get("drawing_steps", usual), minimum=0)
-        if steps and not can_paint:
+        self.usual_drawing_steps = min(given.get("max_steps", math.inf), defaults.PAINTING.steps)
+        if (steps := chosen.get("drawing_steps")) is not None:
+            self.drawing_steps = check_count("drawing_steps", steps, minimum=0)
+        if steps and not (layer.name == "conv" and self.n_matched(rows)):
             raise InputError("drawing_steps needs features='conv', and labels or pairs.")
         own = {"centred": centred, "subject_noise": self.subject_noise, "erase": self.erase}
         return (
@@ -135,6 +136,16 @@ class DisentanglingTask(Task[Encoder]):
             run.world.broadcast(network.machine)
         self.codes = by_group(network, run.world.map(codes, spans), len(inputs.array), spill=True)
         return None
+
+    def redraw(
+        self, network: Encoder, examples: Examples, renderer: Renderer, *rows: Rows
+    ) -> Tensor:
+        device = CPU if renderer.needs_cpu else examples.pictures(rows[0][:1]).device
+        source, donor = (examples.pictures(rows[i]).to(device) for i in (0, 3))
+        before = renderer.locate(examples.model, source, examples.codes(rows[0]))
+        after = dict(renderer.locate(examples.model, donor, examples.codes(rows[3])))
+        after |= {name: before[name] for name in before.keys() & {self.subject}}
+        return renderer.draw(examples.model, source, before, after)
 
     def scores(self, network: Encoder, context: Context, name: str, pairs: Comparisons) -> Array:
         return pairs.cosines(self.codes[name])

@@ -11,7 +11,8 @@ from torch import Tensor
 from unbraid.data import InputFormat
 from unbraid.data.blocks import Array, ArrayBuilder, Codes, spans
 from unbraid.machines import PairScore
-from unbraid.models import Encoder
+from unbraid.models import Encoder, PairScorer
+from unbraid.renderers import Decoder, Renderer
 from unbraid.training import current_world
 from unbraid.training.devices import keep_freed_memory
 
@@ -73,3 +74,18 @@ def score_table(score: PairScore, x: Array | Tensor, y: Array | Tensor) -> Array
             second = score.second(torch.as_tensor(y[columns], device=device))
             table[rows, columns] = score.table(first, second).numpy(force=True)
     return table
+
+
+def analogy(scorer: PairScorer, renderer: Renderer, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """``c``, with each factor that differs between ``a`` and ``b`` changed as it does there."""
+    if renderer.kind == Decoder.kind:
+        return scorer.analogy(a, b, c)
+    a, b, c = (each.cpu() if renderer.needs_cpu else each for each in (a, b, c))
+    side: Any = scorer.x_side
+    first, second = renderer.locate(side, a, {}), renderer.locate(side, b, {})
+    before = renderer.locate(side, c, {}, first)
+    after = {
+        name: state.where((first[name] == second[name]).all(1, keepdim=True), second[name])
+        for name, state in before.items()
+    }
+    return renderer.draw(side, c, before, after)

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from unbraid.data import Augmentation, PairSampler, Split
+from unbraid.data import Augmentation, Factor, PairSampler, Split
 from unbraid.data.blocks import Array
 from unbraid.data.factors import Rows
 from unbraid.data.splits import within_budget
 from unbraid.errors import InputError, check_count, check_number
 from unbraid.features import FirstLayer
 from unbraid.fitting import defaults
-from unbraid.fitting.inference import batched, score_table
+from unbraid.fitting.inference import analogy, batched, score_table
 from unbraid.fitting.pair_data import PairData
 from unbraid.fitting.readout import Readout
 from unbraid.fitting.recipes import (
@@ -29,6 +29,7 @@ from unbraid.fitting.task import Context, Task
 from unbraid.metrics import Cell, Comparisons, auroc
 from unbraid.models import Backbone, PairScorer, ScorerConfig
 from unbraid.objectives import PAIR_TERMS, PairBatch, PairObjective, PairSettings
+from unbraid.renderers import Examples, Renderer
 from unbraid.training import Stage
 
 _MAX_HELD_OUT_PAIRS = 500
@@ -97,6 +98,7 @@ class MatchingTask(Task[PairScorer]):
         if not (checked["likelihood"] or checked["pair"]):
             raise InputError("objectives needs a weight above zero for 'likelihood' or 'pair'.")
         self.objective = PairSettings(**checked, **sampling(chosen))
+        self.drawing_steps = chosen.get("drawing_steps")
         self.stacked_units = check_count("stacked_units", chosen["stacked_units"], minimum=0)
         own = {"objective": asdict(self.objective), "transformation": asdict(self.transformation)}
         return asdict(self.config) | own | {"stacked_units": self.stacked_units}
@@ -140,6 +142,30 @@ class MatchingTask(Task[PairScorer]):
         self.relations = context.run.world.all_gather(torch.cat(found).cpu())[0]
         is_alive = (torch.minimum(self.relations, 1 - self.relations) > 1e-6).float().mean() > 0.01
         return None if is_alive else "the hidden units are all saturated"
+
+    def shown(self, split: Split) -> tuple[dict[str, Factor], Split]:
+        """Two arrays are one after the other, and the side of a pair is then a factor."""
+        if len(self.arrays) == 1:
+            return self.factors, split
+        count, none = len(self.arrays[0]), self.factor.non_matches[:0]
+        factors = {
+            self.subject: Factor(self.subject, [], np.tile(self.factor.sets, 2), none),
+            f"side of {self.subject}": Factor(
+                "side", ["first", "second"], np.repeat([0, 1], count), none
+            ),
+        }
+        train, validation = (np.concatenate([rows, rows + count]) for rows in split[:2])
+        return factors, Split(train, validation, split.by_subject)
+
+    def pictures(self, rows: Rows) -> Tensor:
+        sides, places = np.divmod(rows, len(self.arrays[0]))
+        first, second = (self.formats[0].tensor(self.arrays[end], places) for end in (0, -1))
+        return second.where(torch.from_numpy(sides == 1)[:, None, None, None], first)
+
+    def redraw(
+        self, network: PairScorer, examples: Examples, renderer: Renderer, *rows: Rows
+    ) -> Tensor:
+        return analogy(network, renderer, *(examples.pictures(rows[i]) for i in (2, 3, 0)))
 
     def scores(self, network: PairScorer, context: Context, name: str, pairs: Comparisons) -> Array:
         run, _, recipe, inputs = context

@@ -68,9 +68,10 @@ def fit(
                 f"Training diverged: {problem}. "
                 f"Lower the learning rate (it was {recipe.schedule.learning_rate:g})."
             )
-        renderer = fit_renderer(task, network, context, settings, previous)
+        renderer, distances = fit_renderer(task, network, context, previous)
     readout = _read_out(task, network, context, rate).after(earlier)
-    return Fitted(task.formats, network, renderer, readout, settings | run.settings, history)
+    settings |= run.settings | {"renderer": renderer.kind, "renderer_distances": distances}
+    return Fitted(task.formats, network, renderer, readout, settings, history)
 
 
 def _new_backbones(

@@ -21,7 +21,7 @@ from unbraid.fitting.recipes import Recipe
 from unbraid.fitting.run import Run
 from unbraid.metrics import Cell, Comparisons, comparisons
 from unbraid.models import Backbone, Encoder, PairScorer
-from unbraid.renderers import Renderer
+from unbraid.renderers import Examples, Renderer
 from unbraid.training import Stage
 
 Network = TypeVar("Network", Encoder, PairScorer)
@@ -67,6 +67,8 @@ class Task(ABC, Generic[Network]):
         self.compared = compared  # the factors that the model scores, its default one first
         self.codes: Codes = {}  # of every row, if `finish` finds any
         self.visible: Array = np.empty(0, np.float32)  # likewise
+        self.drawing_steps: int | None = None  # None leaves the renderer open; 0 fits none.
+        self.usual_drawing_steps = 0
 
     def split(self, earlier: Readout, fraction: float, rng: np.random.Generator) -> Split:
         if self.subject not in self.factors:
@@ -113,6 +115,19 @@ class Task(ABC, Generic[Network]):
     @abstractmethod
     def finish(self, network: Network, context: Context) -> str | None:
         """All that follows training. Returns what has gone wrong, if the run broke down."""
+
+    def shown(self, split: Split) -> tuple[dict[str, Factor], Split]:
+        """What a renderer learns from: the factors and the split of the rows of `pictures`."""
+        return self.factors, split
+
+    def pictures(self, rows: Rows) -> Tensor:
+        return self.formats[0].tensor(self.arrays[0], rows)
+
+    @abstractmethod
+    def redraw(
+        self, network: Network, examples: Examples, renderer: Renderer, *rows: Rows
+    ) -> Tensor:
+        """From rows A, T, B and C: A drawn as T, which differs from it as C does from B."""
 
     @abstractmethod
     def scores(self, network: Network, context: Context, name: str, pairs: Comparisons) -> Array:

@@ -44,3 +44,8 @@ class Backbone(nn.Module):
     def visible(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
         units: Tensor = self.layer(preprocessed, bfloat16)
         return units
+
+    def features(self, scaled: Tensor) -> Tensor:
+        """The first layer's output, for inputs that have been through `Scaling`."""
+        units: Tensor = self.layer(self.layer.preprocess(scaled.to(self.scaling.like)))
+        return units

@@ -42,7 +42,7 @@ _SUBJECT_NOISE, _CODE_NOISE = 1.0, 0.4
 class Painter(Renderer):
     """Paints at no more than ``max_side``. A larger source's finer detail follows the warp."""
 
-    kind = "painter"
+    kind, is_slow = "painter", True
     code_scale: Tensor  # (K,)
 
     def __init__(
@@ -80,7 +80,7 @@ class Painter(Renderer):
     @classmethod
     def fit(cls, examples: Examples, previous: Renderer | None) -> Renderer | None:
         """Learn to draw each row from another of its subject, and codes borrowed from others."""
-        if not examples.steps:
+        if examples.layer.name != "conv" or not examples.codes(examples.rows[:1]):
             return None
         subject, codes = examples.subject, examples.codes(examples.rows[:4000])
         spreads = {
@@ -92,7 +92,7 @@ class Painter(Renderer):
             np.clip(examples.max_side, *_SIDES),
         )
         with examples.isolated():
-            count = examples.model.layer.config()["n_components"]
+            count = examples.layer.config()["n_components"]
             painter: Any = previous or cls([*shape], count, len(scale), int(side), subject)
         painter.code_scale = scale
 
@@ -136,8 +136,9 @@ class Painter(Renderer):
         return painter  # type: ignore[no-any-return]
 
     def draw(self, model: Model, pictures: Tensor, before: States, after: States) -> Tensor:
-        visible = model.layer(model.layer.preprocess(pictures))
-        return self.forward(pictures, visible, model.decode(after), before, after)[0]
+        return self.forward(pictures, model.features(pictures), model.decode(after), before, after)[
+            0
+        ]
 
     def forward(
         self, original: Tensor, visible: Tensor, sketch: Tensor, before: States, after: States

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from unbraid.features import FirstLayer
 from unbraid.objectives import Shard
+from unbraid.renderers.change import Change
 
 Rows: TypeAlias = NDArray[np.int64]
+Value: TypeAlias = str | int | float | bool
 # Where each picture stands in each factor. Half way between two states is half the change.
 States: TypeAlias = Mapping[str, Tensor]
 
@@ -21,22 +23,34 @@ States: TypeAlias = Mapping[str, Tensor]
 class Model(Protocol):
     """What a renderer may ask of the model that made the codes."""
 
-    layer: FirstLayer
+    def features(self, scaled: Tensor) -> Tensor: ...
 
     def decode(self, codes: Mapping[str, Tensor]) -> Tensor: ...
+
+
+class Column(NamedTuple):
+    """The labels of one factor."""
+
+    labels: Rows  # each row's place in ``values``, or −1
+    values: list[Value]
+    is_number: bool
 
 
 class Examples(NamedTuple):
     """What a renderer learns from. Pictures are (N, C, H, W) in 0..1."""
 
-    model: Model
+    model: Any
+    layer: FirstLayer
     pictures: Callable[[Rows], Tensor]
     visible: Callable[[Rows], Tensor]
     codes: Callable[[Rows], dict[str, Tensor]]
     rows: Rows  # those to train on, each of which has another of its subject
+    held_out: Rows  # to calibrate on
     subject: str
+    subjects: Rows  # a number for each row
+    columns: Mapping[str, Column]  # the other labelled factors
     partners: Mapping[str, Callable[[Rows, np.random.Generator], Rows]]  # rows alike in a factor
-    steps: int
+    steps: int | None  # of gradient descent, if the user asked for them
     max_side: int
     seed: int
     shard: Callable[[int], Shard]
@@ -46,6 +60,8 @@ class Examples(NamedTuple):
 
 class Renderer(nn.Module, ABC):
     kind: ClassVar[str]  # in a stored model
+    is_slow: ClassVar[bool] = False  # to fit, so that it is tried only where no other suits
+    needs_cpu: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -61,6 +77,21 @@ class Renderer(nn.Module, ABC):
         """Constructor arguments, as JSON."""
         return {}
 
+    def locate(
+        self, model: Model, pictures: Tensor, codes: States, asked: States | None = None
+    ) -> States:
+        """The pictures' states. Where it is in doubt, it favours any that are ``asked`` for."""
+        return codes
+
+    def state_at(self, name: str, value: Value) -> Tensor | None:
+        """The (1, ...) state that a labelled value has, unless states are codes."""
+        return None
+
+    def find_change(self, model: Model, pictures: Tensor, before: States, after: States) -> Change:
+        """What `draw` does, in a form that keeps a larger picture's own detail."""
+        old, new = (self.draw(model, pictures, before, each) for each in (before, after))
+        return Change.adding(new - old)
+
     @abstractmethod
     def draw(self, model: Model, pictures: Tensor, before: States, after: States) -> Tensor:
         """The pictures, which are in the states ``before``, as they would be ``after``."""
@@ -75,8 +106,8 @@ class Decoder(Renderer):
         super().__init__()
 
     @classmethod
-    def fit(cls, examples: Examples, previous: Renderer | None) -> Self:
-        return cls()
+    def fit(cls, examples: Examples, previous: Renderer | None) -> Self | None:
+        return cls() if examples.layer.draws else None
 
     def draw(self, model: Model, pictures: Tensor, before: States, after: States) -> Tensor:
         return model.decode(after)

@@ -1,0 +1,192 @@
+"""A `Disentangler`'s verbs that draw."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unbraid.data import Inputs
+from unbraid.data.blocks import Array, Codes, concatenated, spans
+from unbraid.data.factors import Label, as_numbers
+from unbraid.data.originals import originals
+from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
+from unbraid.estimators.base import EncodingEstimator, align_rows
+from unbraid.fitting.inference import IMAGE_BATCH
+from unbraid.fitting.readout import codes_at
+from unbraid.renderers import States
+
+
+class Drawing(EncodingEstimator):
+    """Each finds the pictures' states, changes those, and has the renderer draw the change."""
+
+    _factor: Callable[[str | None], str]
+    _predict: Callable[[str, Array], list[Label]]
+
+    def edit(self, X: Inputs, values: Mapping[str, Label], strength: float = 1.0) -> NDArray[Any]:
+        """``X`` with each named factor set to a value, as in ``{"expression": "smiling"}``.
+
+        Pictures keep their own size and colours, and one that has the values already is unchanged.
+        Files that differ in shape come back as an array of arrays. A ``strength`` of 0.5 makes
+        half of the change, and 2 twice as much.
+        """
+        edited = [each for batch in self._edited(X, values, strength) for each in batch]
+        if len({each.shape for each in edited}) == 1:
+            return np.stack(edited)
+        return np.fromiter(edited, dtype=object)
+
+    def swap(self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None) -> Array:
+        """Each image of ``A``, drawn with the factor or factors of its row in ``B``."""
+        return self.blend(A, B, dict.fromkeys(self._factors(factor), 1))
+
+    def blend(self, A: Inputs, B: Inputs, shares: Mapping[str, float]) -> Array:
+        """``A`` with each named factor moved towards that of ``B``, by a share from 0 to 1."""
+        if not isinstance(shares, Mapping):
+            raise InputError(f"shares must be like {{'pose': 0.5}}; got {shares!r}.")
+        checked = {self._factor(n): check_share(f"The share of {n!r}", shares[n]) for n in shares}
+        return self._between(A, B, [checked])[:, 0]
+
+    def interpolate(
+        self, A: Inputs, B: Inputs, factor: str | Sequence[str] | None = None, steps: int = 8
+    ) -> Array:
+        """``A`` as the factor moves from its own to that of ``B``: (N, steps, H, W)."""
+        names = self._factors(factor)
+        shares = np.linspace(0, 1, check_count("steps", steps, minimum=2))
+        return self._between(A, B, [dict.fromkeys(names, share) for share in shares.tolist()])
+
+    @torch.no_grad()
+    def traverse(
+        self, A: Inputs, factor: str | None = None, values: Label | Sequence[Label] | None = None
+    ) -> Array:
+        """Each image at each of the factor's ``values``, by default all: (N, values, H, W).
+
+        A continuous factor takes any numbers in its range.
+        """
+        name = self._factor(factor)
+        if name not in self.classes_:
+            raise InputError(f"{name!r} has no labelled values to traverse. Use interpolate.")
+        values = [values] if isinstance(values, str | int | float) else values
+        values = self.classes_[name] if values is None else values
+        check_count("The number of values", len(values))
+        stops, array, renderer = self._codes_of(name, values), self.as_array(A), self._renderer
+        if name == self.subject_:  # There is no picture of those subjects to take detail from.
+            codes = self._encode(array)
+            return np.stack([self._decode(codes | {name: stop[None]}) for stop in stops], axis=1)
+
+        def frames(rows: slice) -> Iterator[Tensor]:
+            pictures, _, before = self._located(array[rows])
+            for value, stop in zip(values, stops, strict=True):
+                goal = renderer.state_at(name, value)
+                goal = torch.tensor(stop[None]).to(pictures) if goal is None else goal
+                after = {**before, name: goal.expand(len(pictures), -1)}
+                yield renderer.draw(self._network, pictures, before, after)
+
+        return self._drawn(frames, len(array))
+
+    @torch.no_grad()
+    def _edited(self, X: Inputs, values: Mapping[str, Label], strength: float) -> Iterator[Array]:
+        """`edit`, a batch at a time."""
+        if not isinstance(values, Mapping) or not values:
+            raise InputError(f"values must be like {{'pose': 'front'}}; got {values!r}.")
+        strength, renderer = check_number("strength", strength), self._renderer
+        stops, goals = {}, {}
+        for name, value in values.items():
+            if self._factor(name) not in self.classes_:
+                raise InputError(f"{name!r} has no labelled values to set. Use swap.")
+            if name == self.subject_ and self.input_format_.is_picture:
+                raise InputError(f"The model keeps no picture of any {name}. Use swap, with one.")
+            stops[name] = self._codes_of(name, [value])
+            if (goal := renderer.state_at(name, value)) is not None:
+                goals[name] = goal
+
+        for own, seen in self._batches(X):
+            pictures, codes, before = self._located(seen, goals)
+            after = dict(before)
+            for name, stop in stops.items():
+                if name not in before:
+                    raise InputError(f"The model has not learned to draw {name!r}. Fit it afresh.")
+                if name in goals:
+                    step = goals[name] - before[name]
+                else:  # A code moves as far as from the value that it shows to the one asked for.
+                    shown = self._codes_of(name, self._predict(name, codes[name]))
+                    step = torch.tensor(stop - shown).to(pictures)
+                after[name] = before[name] + strength * step
+            yield self._changed(own, pictures, before, after)
+
+    def _batches(self, X: Inputs) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        if self.input_format_.is_picture:
+            return originals(X, self.input_format_)
+        array = self.as_array(X)
+        return ((array[rows], array[rows]) for rows in spans(len(array), IMAGE_BATCH))
+
+    def _changed(self, own: NDArray[Any], seen: Tensor, before: States, after: States) -> Array:
+        network, renderer, given = self._network, self._renderer, self.input_format_
+        if not given.is_picture:
+            old, new = (network.scaling.inverse(network.decode(each)) for each in (before, after))
+            return np.asarray(own + (given.restore(new) - given.restore(old)), dtype=np.float32)
+        # The renderer works in the range of the training pictures, but these may go beyond it.
+        low, span = given.low[0], (given.high[0] - given.low[0]) or 1.0
+        pictures = torch.tensor(
+            (own.reshape(*own.shape[:3], -1) - low) / span, dtype=torch.float32
+        ).movedim(3, 1)
+        drawn = renderer.find_change(network, seen, before, after).apply(pictures)
+        changed = own + span * (drawn - pictures).movedim(1, 3).numpy().reshape(own.shape)
+        limits = min(given.black, own.min()), max(given.white, own.max())
+        return np.asarray(changed.clip(*limits), dtype=np.float32)
+
+    @torch.no_grad()
+    def _between(self, A: Inputs, B: Inputs, frames: list[dict[str, float]]) -> Array:
+        """Draw mixed states, with the detail of whichever pictures the subject came from."""
+        arrays, renderer = align_rows(self.as_array(A), self.as_array(B)), self._renderer
+
+        def drawings(rows: slice) -> Iterator[Tensor]:
+            (first, _, a), (second, _, b) = (self._located(array[rows]) for array in arrays)
+            for shares in frames:
+                after = {name: a[name].lerp(b[name], shares.get(name, 0.0)) for name in a}
+                share = shares.get(self.subject_, 0.0)
+                parts = ((1 - share, first, a), (share, second, b))
+                drawn = [
+                    w * renderer.draw(self._network, x, own, after) for w, x, own in parts if w
+                ]
+                yield torch.stack(drawn).sum(0)
+
+        return self._drawn(drawings, len(arrays[0]))
+
+    def _located(
+        self, array: NDArray[Any], asked: States | None = None
+    ) -> tuple[Tensor, Codes, States]:
+        """A batch as the renderer takes it, its codes, and its states."""
+        codes, pictures = (
+            self._encode(array),
+            self._network.scaling(self.input_format_.tensor(array)),
+        )
+        pictures = pictures.cpu() if self._renderer.needs_cpu else pictures
+        tensors = {name: torch.tensor(code).to(pictures) for name, code in codes.items()}
+        return pictures, codes, self._renderer.locate(self._network, pictures, tensors, asked)
+
+    def _drawn(self, frames: Callable[[slice], Iterator[Tensor]], n_rows: int) -> Array:
+        """(N, frames, ...), from the frames of each batch."""
+        inverse, restore = self._network.scaling.inverse, self.input_format_.restore
+        parts = (
+            np.stack([restore(inverse(frame)) for frame in frames(rows)], axis=1)
+            for rows in spans(n_rows, IMAGE_BATCH)
+        )
+        return concatenated(parts, n_rows)
+
+    def _codes_of(self, name: str, values: Sequence[Label]) -> Array:
+        classes, prototypes = self.classes_[name], self.prototypes_[name]
+        if name not in self.continuous_:
+            for value in values:
+                check_choice(f"value of {name!r}:", value, classes)
+            return np.asarray(prototypes[[classes.index(value) for value in values]])
+        numbers, low, high = as_numbers(name, values), float(classes[0]), float(classes[-1])
+        if not ((low <= numbers) & (numbers <= high)).all():
+            raise InputError(f"{name!r} can be drawn from {low:g} to {high:g}; got {values}.")
+        return codes_at(numbers, classes, prototypes)
+
+    def _factors(self, factor: str | Sequence[str] | None) -> list[str]:
+        names = [factor] if factor is None or isinstance(factor, str) else factor
+        check_count("The number of factors", len(names))
+        return [self._factor(name) for name in names]

@@ -1,0 +1,132 @@
+"""An active appearance model for each condition, all on one set of axes.
+
+A picture's shape is the flow that warps it onto its condition's template, and its texture is the
+picture so warped. A subject has the same coefficients in every condition, so those that are read
+from one picture predict how it looks in another. Only templates and principal components are kept.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from unbraid.imaging import reduced_shape, resize, upsample, warp
+from unbraid.renderers.morph import settings
+from unbraid.renderers.morph.flow import compose, invert, optical_flow
+
+_COARSE_SIDE = 32  # at which shapes are kept, and coefficients are read
+_LEVELS = 127
+
+
+class Appearance(NamedTuple):
+    """One condition. A component is scaled as a coefficient of variance one needs."""
+
+    template: Tensor  # (1, C, H, W)
+    textures: Tensor  # (K, C, H, W)
+    shapes: Tensor  # (K, 2, h, w)
+
+    def align(self, pictures: Tensor) -> Tensor:
+        """The shapes of pictures that are in this condition."""
+        return optical_flow(self.template, pictures, settings.ALIGNMENT)
+
+    def read(self, textures: Tensor, shapes: Tensor) -> Tensor:
+        """The (N, K) coefficients that explain these best, by ridge regression."""
+        size = self.shapes.shape[2:]
+        basis = [resize(self.textures, size), self.shapes]
+        given = [resize(textures - self.template, size), resize(shapes, size)]
+        units = [_rms(basis[0]), _rms(basis[1])]
+        axes, rows = (
+            torch.cat([part.flatten(1) / unit for part, unit in zip(parts, units, strict=True)], 1)
+            for parts in (basis, given)
+        )
+        gram = axes @ axes.T
+        gram.diagonal().add_(settings.RIDGE * gram.diagonal().median() + 1e-6)
+        coefficients: Tensor = torch.linalg.solve(gram, axes @ rows.T).T
+        return coefficients
+
+    def texture(self, coefficients: Tensor) -> Tensor:
+        return self.template.add(torch.tensordot(coefficients, self.textures, 1))
+
+    def shape(self, coefficients: Tensor) -> Tensor:
+        return upsample(torch.tensordot(coefficients, self.shapes, 1), self.template.shape[2:])
+
+
+class AppearanceModel(nn.Module):
+    """Components are kept in 8 bits, since they are most of a stored model."""
+
+    templates: Tensor
+    textures: Tensor
+    scales: Tensor
+    shapes: Tensor
+
+    def __init__(self, shape: Sequence[int], n_conditions: int, n_components: int) -> None:
+        super().__init__()
+        counts, coarse = (n_conditions, n_components), reduced_shape(shape, _COARSE_SIDE)[1:]
+        self.register_buffer("templates", torch.zeros(n_conditions, *shape, dtype=torch.float32))
+        self.register_buffer("textures", torch.zeros(*counts, *shape, dtype=torch.int8))
+        self.register_buffer("scales", torch.zeros(*counts, 1, 1, 1, dtype=torch.float32))
+        self.register_buffer("shapes", torch.zeros(*counts, 2, *coarse, dtype=torch.float16))
+
+    def __getitem__(self, condition: int) -> Appearance:
+        textures = self.textures[condition] * self.scales[condition]
+        return Appearance(self.templates[condition, None], textures, self.shapes[condition].float())
+
+    def fit(self, rows: NDArray[np.int64], pictures: Callable[[NDArray[np.int64]], Tensor]) -> None:
+        """``rows`` is (conditions, subjects): the number of each picture, or −1 for a gap."""
+        size, coarse = self.templates.shape[2:], self.shapes.shape[3:]
+        members = [torch.from_numpy(np.flatnonzero(each >= 0)) for each in rows]
+        gram = self.templates.new_zeros(rows.shape[1], rows.shape[1])
+        shapes = []
+        for condition, (each, present) in enumerate(zip(rows, members, strict=True)):
+            textures, found = _congeal(pictures(each[each >= 0]))
+            self.templates[condition] = textures.mean(0)
+            shapes.append(
+                resize(found, reduced_shape(found.shape[1:], 2 * _COARSE_SIDE)[1:]).half()
+            )
+            for part in (textures, found):
+                centred = resize(part - part.mean(0), coarse).flatten(1)
+                centred = centred / _rms(centred) / math.sqrt(centred.shape[1])
+                gram[present[:, None], present] += centred @ centred.T
+
+        axes = _even_axes(gram, self.shapes.shape[1])
+        for condition, (each, present) in enumerate(zip(rows, members, strict=True)):
+            coefficients, found = axes[present] * len(axes) ** 0.5, shapes[condition].float()
+            # With gaps the axes are no longer orthogonal, so each condition is regressed on them.
+            moments = coefficients.T @ coefficients
+            moments.diagonal().add_(1 - len(present) / len(axes) + 1e-3)
+            weights = torch.linalg.solve(moments, coefficients.T)
+            textures = warp(pictures(each[each >= 0]), upsample(found, size), "bicubic")
+            components = torch.tensordot(weights, textures - self.templates[condition], 1)
+            scales = components.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-9) / _LEVELS
+            self.textures[condition], self.scales[condition] = (components / scales).round(), scales
+            self.shapes[condition] = torch.tensordot(weights, resize(found, coarse), 1)
+
+
+def _even_axes(gram: Tensor, count: int) -> Tensor:
+    """Principal axes, (subjects, count), weighted until each subject has an equal part in them.
+
+    An unusual subject would otherwise get a component to itself, which would be its picture.
+    """
+    weights = (gram.diagonal() + 1e-9).rsqrt()
+    for _ in range(20):
+        axes: Tensor = torch.linalg.eigh(weights[:, None] * gram * weights).eigenvectors[:, -count:]
+        weights = weights * (axes.square().sum(1) * len(gram) / count).clamp(0.5, 2) ** -0.2
+    return axes
+
+
+def _congeal(pictures: Tensor) -> tuple[Tensor, Tensor]:
+    """Textures and shapes, by aligning to the mean and averaging in turn."""
+    textures = pictures
+    for _ in range(settings.ROUNDS):
+        shapes = optical_flow(textures.mean(0, keepdim=True), pictures, settings.ALIGNMENT)
+        shapes = compose(shapes, invert(shapes.mean(0, keepdim=True)))  # Or the template drifts.
+        textures = warp(pictures, shapes, "bicubic")
+    return textures, shapes
+
+
+def _rms(values: Tensor) -> Tensor:
+    return values.square().mean().sqrt() + 1e-6

@@ -1,0 +1,227 @@
+"""`Morph`: which conditions a change runs between, and in what parts."""
+
+import itertools
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unbraid.errors import InputWarning, listing
+from unbraid.imaging import reduced_shape, resize
+from unbraid.renderers.change import Change
+from unbraid.renderers.morph import settings
+from unbraid.renderers.morph.appearance import AppearanceModel
+from unbraid.renderers.morph.conditions import Classifier, features_of, find_design
+from unbraid.renderers.morph.transition import Transition
+from unbraid.renderers.renderer import Examples, Model, Renderer, Rows, States, Value
+
+_MAX_TRANSITIONS = 64
+
+
+class Morph(Renderer):
+    """A state is a weight for each of a factor's ``values``. ``numbers`` are those on a scale.
+
+    Each of ``conditions`` gives the place of one value for each factor.
+    """
+
+    kind = "morph"
+    needs_cpu = True  # for OpenCV
+    overlap: Tensor  # (conditions, conditions): how many subjects were seen in both
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        values: dict[str, list[Value]],
+        numbers: list[str],
+        conditions: list[list[int]],
+        n_components: int,
+        n_features: int,
+    ) -> None:
+        super().__init__()
+        self.shape, self.values, self.numbers = [*shape], values, numbers
+        self.conditions = [tuple(each) for each in conditions]
+        self.appearance = AppearanceModel(shape, len(conditions), n_components)
+        self.classifier = Classifier(n_features, len(conditions))
+        self.register_buffer(
+            "overlap", torch.zeros(len(conditions), len(conditions), dtype=torch.int16)
+        )
+        self._transitions: dict[tuple[int, int], Transition] = {}
+
+    def config(self) -> dict[str, Any]:
+        names = ("shape", "values", "numbers", "conditions")
+        sizes = {
+            "n_components": self.appearance.shapes.shape[1],
+            "n_features": len(self.classifier.weights),
+        }
+        return {name: getattr(self, name) for name in names} | sizes
+
+    @classmethod
+    @torch.no_grad()
+    def fit(cls, examples: Examples, previous: Renderer | None) -> Renderer | None:
+        """Templates cannot be added to, so an earlier morph stays if it saw far more."""
+        shape = examples.pictures(examples.rows[:1]).shape[1:]
+        if (
+            examples.steps
+            or min(shape[1:]) < settings.MIN_SIDE
+            or not (design := find_design(examples))
+        ):
+            return previous
+        columns, conditions, table, (training, labels), (held, truth) = design
+        seen = torch.from_numpy(table >= 0).float()
+        if previous and 2 * seen.sum() < previous.get_buffer("overlap").trace():
+            return previous
+        shape = torch.Size(reduced_shape(shape, settings.MAX_SIDE))
+
+        def pictures(rows: Rows) -> Tensor:
+            parts = np.array_split(rows, 1 + len(rows) // 32)
+            return torch.cat([resize(examples.pictures(part).cpu(), shape[1:]) for part in parts])
+
+        def features(rows: Rows) -> list[Tensor]:
+            found = [
+                features_of(
+                    examples.model, examples.pictures(part), examples.codes(part), [*columns]
+                )
+                for part in np.array_split(rows, 1 + len(rows) // 64)
+            ]
+            return [torch.cat(each) for each in zip(*found, strict=True)]
+
+        taught = features(training)
+        affordable = settings.MAX_COMPONENT_VALUES / len(conditions) / shape.numel()
+        morph = cls(
+            shape,
+            {name: column.values for name, column in columns.items()},
+            [name for name, column in columns.items() if column.is_number],
+            conditions.tolist(),
+            max(2, int(min(settings.COMPONENT_SHARE * float(seen.sum(1).median()), affordable))),
+            sum(each.shape[1] for each in taught),
+        )
+        morph.overlap.copy_(seen @ seen.T)
+        morph.appearance.fit(table, pictures)
+        checked = features(held) if len(held) else []
+        morph.classifier.fit(taught, torch.tensor(labels), checked, torch.tensor(truth))
+        return morph
+
+    def locate(
+        self, model: Model, pictures: Tensor, codes: States, asked: States | None = None
+    ) -> States:
+        features = features_of(model, pictures, codes, [*self.values])
+        evidence, places = self.classifier(features), torch.tensor(self.conditions).T
+        for (name, values), column in zip(self.values.items(), places, strict=True):
+            if asked and name in asked:
+                agrees = asked[name].argmax(1, keepdim=True) == column
+                # Beforehand, a picture is as likely to have the value as to have any other.
+                evidence = evidence + math.log(max(1, len(values) - 1)) * agrees
+        states = {}
+        for (name, values), column in zip(self.values.items(), places, strict=True):
+            chosen = column[evidence.argmax(1)]
+            states[name] = torch.eye(len(values), dtype=torch.float32)[chosen]
+            if name in self.numbers:
+                numbers = evidence.softmax(1) @ evidence.new_tensor(values)[column]
+                states[name] = torch.cat([self._weights(name, each) for each in numbers.tolist()])
+            if asked and name in asked:
+                agrees = asked[name].argmax(1) == chosen
+                states[name] = asked[name].where(agrees[:, None], states[name])
+        return states
+
+    def state_at(self, name: str, value: Value) -> Tensor:
+        if name in self.numbers:
+            return self._weights(name, float(value))
+        known = self.values.get(name, [])
+        return torch.tensor([[str(each) == str(value) for each in known]], dtype=torch.float32)
+
+    def draw(self, model: Model, pictures: Tensor, before: States, after: States) -> Tensor:
+        return self.find_change(model, pictures, before, after).apply(pictures)
+
+    def find_change(self, model: Model, pictures: Tensor, before: States, after: States) -> Change:
+        pictures = resize(pictures, self.shape[1:])
+        wanted: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
+        for row in range(len(pictures)):
+            for pair, weight in self._terms(before, after, row).items():
+                wanted[pair][row] = weight
+        parts: dict[int, list[tuple[Change, float]]] = defaultdict(list)
+        for pair, weights in wanted.items():
+            source, target = (self.appearance[each] for each in pair)
+            if (transition := self._transitions.get(pair)) is None:
+                if len(self._transitions) >= _MAX_TRANSITIONS:
+                    self._transitions = {}
+                transition = self._transitions[pair] = Transition.between(source, target)
+            found = transition.change(pictures[[*weights]], source, target)
+            for place, (row, weight) in enumerate(weights.items()):
+                parts[row].append((found.rows(place), weight))
+        changes = [
+            Change.blend(*zip(*parts[row], strict=True))
+            if row in parts
+            else Change.adding(0 * pictures[:1])
+            for row in range(len(pictures))
+        ]
+        return Change(*map(torch.cat, zip(*changes, strict=True)))
+
+    def _weights(self, name: str, number: float) -> Tensor:
+        """On the two nearest steps of a scale."""
+        steps = np.array(self.values[name], dtype=float)
+        weights = [np.interp(number, steps, each) for each in np.eye(len(steps))]
+        return torch.tensor([weights], dtype=torch.float32)
+
+    def _terms(self, before: States, after: States, row: int) -> dict[tuple[int, int], float]:
+        """The transitions that add up to one picture's change, with their weights."""
+        start = tuple(int(before[name][row].argmax()) for name in self.values)
+        changed = [not torch.equal(before[name][row], after[name][row]) for name in self.values]
+        terms: dict[tuple[int, int], float] = defaultdict(float)
+        for sign, states in ((1, after), (-1, before)):
+            options = [
+                [(i, w) for i, w in enumerate(states[name][row].tolist()) if w]
+                if moves
+                else [(at, 1)]
+                for name, at, moves in zip(self.values, start, changed, strict=True)
+            ]
+            if not all(options):
+                _warn("The renderer was fitted before this value was known, so it is not drawn.")
+                return {}
+            for choice in itertools.product(*options):
+                goal, weights = zip(*choice, strict=True)
+                if (
+                    goal != start
+                    and abs(math.prod(weights)) > 1e-3
+                    and (pair := self._route(start, goal))
+                ):
+                    terms[pair] += sign * math.prod(weights)
+        return terms
+
+    def _route(self, start: tuple[int, ...], goal: tuple[int, ...]) -> tuple[int, int] | None:
+        """The known conditions to draw between: these, or the nearest that show the same change."""
+        known, moves = np.array(self.conditions), np.not_equal(start, goal)
+        sources, targets = (
+            np.flatnonzero((known == each)[:, moves].all(1)) for each in (start, goal)
+        )
+        pairs = [(a, b) for a in sources for b in targets if (known[a] == known[b])[~moves].all()]
+        if not pairs:
+            _warn(f"Too few training subjects show {self._describe(goal)}, so it cannot be drawn.")
+            return None
+        templates = self.appearance.templates
+        own = templates[(known != start).sum(1).argmin()]
+        source, target = min(pairs, key=lambda pair: float((templates[pair[0]] - own).norm()))
+        if self.conditions[target] != goal:
+            _warn(
+                f"Too few training subjects show both {self._describe(start)} and "
+                f"{self._describe(goal)}. The change is borrowed from "
+                f"{self._describe(self.conditions[source])}."
+            )
+        elif self.overlap[source, target] < settings.MIN_SUBJECTS / 2:
+            _warn(
+                f"Hardly any training subject shows both {self._describe(start)} and "
+                f"{self._describe(goal)}, so the drawing may not keep the subject."
+            )
+        return int(source), int(target)
+
+    def _describe(self, condition: Sequence[int]) -> str:
+        pairs = zip(self.values.items(), condition, strict=True)
+        return listing(f"{name}={values[place]}" for (name, values), place in pairs)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
