@@ -52,8 +52,8 @@ def parts(out: Path) -> None:
         print_separation(method, model, task, *cells)
         return model, seconds
 
-    model, seconds = report("No painter", drawing_steps=0)
-    report("No painter, no erasure", drawing_steps=0, erase=False)
+    model, seconds = report("No renderer", drawing_steps=0)
+    report("No renderer, no erasure", drawing_steps=0, erase=False)
     objective = model.settings_["objective"]
     report("No likelihood term", objectives={"swap": objective["swap"], **objective["per_group"]})
     report("No three-way term", three_way=False)[0].save(out / "london-two-way.unbraid")

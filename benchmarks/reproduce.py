@@ -18,6 +18,7 @@ JOBS = [
     "faces london",
     "ablations parts layers pose expression",
     "pictures",
+    *(f"edits {name}" for name in ("london", "cars", "yale", "pie")),
     "pages",
     *(f"faces {name}" for name in ("pie", "jitter", "yale")),
     "ablations interactions",

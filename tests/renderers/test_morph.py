@@ -76,6 +76,14 @@ def test_a_colour_model_leaves_a_grey_picture_grey(plates):
     assert error(drawn, plates[TURNED], plates[PLAIN]) < 0.7
 
 
+@pytest.mark.parametrize("size", [(16, 16), (17, 150), (140, 45)])
+def test_a_change_of_light_covers_pictures_of_any_shape(size):
+    X = resize(torch.tensor(make_plates(14, seed=0)[0][:14, None]).float(), size)[:, 0].numpy()
+    y = {"identity": [*range(10)] * 2, "light": ["bright"] * 10 + ["dim"] * 10}
+    model = fit_plates(np.concatenate([X[:10], X[:10] / 2]), y, max_steps=2, validation_fraction=0)
+    assert error(model.edit(X[10:], {"light": "dim"}), X[10:] / 2, X[10:]) < 0.25
+
+
 def test_mistakes_name_what_is_known(morph, plates):
     for values, strength, cause in [
         ({"turn": "sideways"}, 1, "Choose from 'turned', 'upright'"),

@@ -15,10 +15,11 @@ class Steps(NamedTuple):
     per_root: float
     least: int = 0
     most: int = 10_000
+    per_row: float = math.inf  # at most, as far as ``least`` allows
 
     def for_rows(self, n_rows: int) -> int:
         steps = 100 * math.ceil(self.per_root * math.sqrt(n_rows) / 100)
-        return min(max(steps, self.least), self.most)
+        return int(min(max(min(steps, self.per_row * n_rows), self.least), self.most))
 
 
 class Defaults(NamedTuple):
@@ -60,7 +61,12 @@ DISENTANGLER = Defaults(
     by_layer={
         # With fixed features and no augmentation, a longer run learns the subjects by heart.
         "frozen": {"max_steps": Steps(5, least=300), "augment": False, "n_components": 400},
-        "learned": {"max_steps": Steps(20, least=600), "n_components": 64, "subject_noise": 0},
+        # Past about 70 passes over a small set, more steps gain next to nothing.
+        "learned": {
+            "max_steps": Steps(20, least=400, per_row=0.55),
+            "n_components": 64,
+            "subject_noise": 0,
+        },
         # A learned layer spends itself on whichever terms weigh most, and the subject is hardest.
         ("learned", "default"): {
             "objectives": {"likelihood": 0.1, "contrastive": 1.0, "swap": 1.0},

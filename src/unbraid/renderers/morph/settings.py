@@ -20,19 +20,19 @@ MAX_CLUSTERS = 8  # that stand in for the values of a group without labels
 COMPONENT_SHARE = 0.4
 MAX_COMPONENT_VALUES = 24_000_000  # bytes of a stored model
 
-ROUNDS = 3  # of aligning and averaging. More sharpen the template no further.
-ALIGNMENT = Flow(64, 8, 40.0, 1.0)  # Stiff, or it squeezes hair and outlines out of shape.
+ROUNDS = 4  # of aligning and averaging
+ALIGNMENT = Flow(64, 8, 50.0, 1.2)  # Stiff, or it squeezes hair and outlines out of shape.
 COARSE, FINE = Flow(128, 12, 20.0, 2.0), Flow(128, 6, 8.0, 1.0)  # between two templates
-RIDGE = 0.3  # on the coefficients, against a typical component
+RIDGE = 0.5  # on the coefficients, against a typical component
 KNOTS, STIFFNESS = 12, 3.0  # A stiffer spline cannot turn a head, and a looser one follows noise.
 
 DETAIL, TONE = 2.5, 4.0  # Detail is what the first blur removes, and tone what the second leaves.
 # A place is copied while these costs sum to less than one: the templates' difference, against that
 # between subjects, and the warp's strain.
-MISMATCH, STRAIN = 2.0, 0.3
+MISMATCH, STRAIN = 1.7, 0.3
 SAME_SURFACE = (0.25, 0.55)  # The correlations over which carried detail stops leaving scars.
 SHAPE_CARRIED, TONE_CARRIED = 0.5, 0.4  # Of what the components miss, elsewhere.
-SHARPENING = 0.8  # A prediction is a mean, and so softer than any photograph.
+SHARPENING = 1.0  # A prediction is a mean, and so softer than any photograph.
 
 # A change is a plain rotation if it is of so many degrees, and leaves less than this share of the
 # templates' variance. A turn in depth can pass for a smaller one.
@@ -45,5 +45,6 @@ DRIFT = 14.0  # What this blur leaves of its flow is the whole subject moving, a
 # Above the second, all subjects change alike, and their mean needs no emphasis.
 LOCAL_PEAKS = (0.3, 6.0)
 LOCAL_REGION = (0.07, 0.25)  # of that peak, over which a place comes to be changed
+LOCAL_AREA = 0.35  # A change of more of the picture, such as of the light, is made to all of it.
 LOCAL_STRICTNESS = 5.0  # Everything else lines up there, so a small mismatch is the change itself.
 LOCAL_EMPHASIS = 0.55  # Subjects change in different ways, so their mean changes less than they do.

@@ -32,10 +32,8 @@ class Transition(NamedTuple):
     def between(cls, source: Appearance, target: Appearance) -> Self:
         flows, correlation, drift, is_rotation = correspond(source, target)
         unit, difference = _unit(flows), target.template - warp(source.template, flows)
-        spread, exact = (
-            _variance(target),
-            _ramp(blur(correlation, 4 * unit), *settings.SAME_SURFACE),
-        )
+        spread = _variance(target)
+        exact = _ramp(blur(correlation, 4 * unit), *settings.SAME_SURFACE)
         contrast = (spread / warp(_variance(source), flows)).sqrt().clamp(max=2)
         mismatch = _energy(high_pass(difference, settings.DETAIL * unit)) / spread
         cost = settings.MISMATCH * blur(mismatch, 1.5 * unit)
@@ -58,13 +56,15 @@ class Transition(NamedTuple):
         remaining *= _ramp(
             1 - (pixel_centres(flows.shape[2:], flows) + drift).abs().amax(1), 0.05, 0.2
         )
-        if (peak := float(remaining.max())) < settings.LOCAL_PEAKS[0]:
+        peak = float(remaining.max()) + 1e-9
+        active = _ramp(remaining / peak, *settings.LOCAL_REGION)
+        if peak < settings.LOCAL_PEAKS[0] or active.mean() > settings.LOCAL_AREA:
             return whole
         emphasis = settings.LOCAL_EMPHASIS * min(1, settings.LOCAL_PEAKS[1] / peak)
         drift = blur(flows, settings.DRIFT * unit)
         return whole._replace(
             exact=exact / (1 + (cost / 2) ** 2),
-            active=_ramp(remaining / peak, *settings.LOCAL_REGION),
+            active=active,
             creases=creases + emphasis * high_pass(difference, settings.TONE * unit),
             placement=compose(emphasis * (flows - drift), -drift),
         )
@@ -97,7 +97,9 @@ class Transition(NamedTuple):
             own = warp(pictures, flows[-1], "bicubic")
             usual = warp(explained, to_template, "bicubic")
             # Where pixels are not copied, the prediction stands, with what it misses of the source.
-            guessed = sharpening + settings.TONE_CARRIED * blur(own - usual, tone)
+            guessed = sharpening + settings.TONE_CARRIED * contrast.clamp(max=1) * blur(
+                own - usual, tone
+            )
             offset += (share - copied) * (predicted + guessed.lerp(-contrast * usual, exact))
             offset += copied * exact * blur(predicted - usual, tone)
             gains.append(copied + (share - copied) * exact * contrast)
