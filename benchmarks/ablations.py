@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks import baselines, codes, datasets, swaps
+from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task
 from benchmarks.tables import print_headings, print_row, run_parts
 from unbraid import RBM, Dataset, Disentangler
@@ -42,25 +42,22 @@ def headings(factor: str) -> list[str]:
 def parts(out: Path) -> None:
     """The defaults on London, less one part at a time."""
     task = datasets.split(datasets.london(), 0)
-    chosen = swaps.trials(task.test)
-    print_headings("Model", *headings("pose"), "Swap error", "Swap identity", "Sharpness")
+    print_headings("Model", *headings("pose"))
 
     def report(method: str, **settings: Any) -> tuple[Disentangler, float]:
         model, seconds = codes.timed_fit(task.train, **settings)
-        quality = swaps.quality(task, chosen, codes.swapped(model, task.test, chosen))
-        cells = f"{quality.error:.3f}", f"{quality.identity:.1%}", f"{quality.sharpness:.2f}"
-        print_separation(method, model, task, *cells)
+        print_separation(method, model, task)
         return model, seconds
 
-    model, seconds = report("No renderer", drawing_steps=0)
-    report("No renderer, no erasure", drawing_steps=0, erase=False)
+    model, seconds = report("Defaults")
+    report("No erasure", erase=False)
     objective = model.settings_["objective"]
     report("No likelihood term", objectives={"swap": objective["swap"], **objective["per_group"]})
-    report("No three-way term", three_way=False)[0].save(out / "london-two-way.unbraid")
+    report("No three-way term", three_way=False)
 
     augmentation = Augmentation(**model.settings_["augmentation"])
     embed = baselines.contrastive(LayerAlone(model), task.train, augmentation, seconds)
-    _print_single_code("First layer alone, contrastive loss", task, embed, "", "", "")
+    _print_single_code("First layer alone, contrastive loss", task, embed)
 
 
 class LayerAlone(nn.Module):

@@ -52,14 +52,3 @@ def separation(model: Disentangler, task: Task, factor: str | None = None) -> di
 def swapped(model: Disentangler, test: Dataset, chosen: swaps.Trials) -> np.ndarray:
     conditions = list(test.labels.columns[1:])
     return model.swap(test.images[chosen.source], test.images[chosen.donor], conditions)
-
-
-def swap_qualities(model: Disentangler, task: Task) -> dict[str, swaps.Quality]:
-    chosen = swaps.trials(task.test)
-    drawings = {
-        "Copying A": task.test.images[chosen.source],
-        "Mean of the conditions": swaps.condition_means(task, chosen.target),
-        "Ridge regression": swaps.ridge(task, chosen),
-        "Defaults": swapped(model, task.test, chosen),
-    }
-    return {method: swaps.quality(task, chosen, drawn) for method, drawn in drawings.items()}

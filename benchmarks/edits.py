@@ -6,20 +6,20 @@ Each fold's model and figures go to files, and the tables show all the folds tha
 model that is already in the folder is used as it is, so any other can be put there and judged.
 """
 
-import argparse
 import json
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.kernel_ridge import KernelRidge
 
 import unbraid
 from benchmarks import codes, datasets, judge
 from benchmarks.datasets import Task
-from benchmarks.tables import print_headings, print_row
+from benchmarks.tables import print_headings, print_row, run_folds
 from unbraid import Dataset
 
 Values = dict[str, object]
@@ -62,6 +62,7 @@ SETS: dict[str, tuple[Callable[[], Dataset], dict[str, list[tuple[Values, Values
     "yale": (datasets.yale_b, {"relit": changes("light", {}, (30, 12), (12, 30), (18, 48))}),
     "pie": (datasets.pie, {"relit": changes("light", {"pose": 27}, (11, 3), (3, 11), (3, 16))}),
 }
+MANUAL = {"smiles.jpg": [*SETS["london"][1]][:4], "turns.jpg": [*SETS["london"][1]][4:]}
 
 
 def pairs_of(data: Dataset, before: Values, after: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +107,7 @@ def measure(name: str, task: Task, stem: Path, rivals: bool) -> dict[str, float]
             sheet += [np.hstack(each[:SHOWN]) for each in (case.before, drawn, case.after)]
         width = min(each.shape[1] for each in sheet)
         pixels = np.vstack([each[:, :width] for each in sheet]).round().astype(np.uint8)
-        Image.fromarray(pixels).save(f"{stem}-{row.replace(',', '').replace(' ', '-')}.png")
+        Image.fromarray(pixels).save(sheet_path(stem, row))
         for method, qualities in found.items():
             figures |= {f"{row}/{method}/{k}": v for k, v in pd.DataFrame(qualities).mean().items()}
     return figures | {"own values/Ours/stillness": stillness(model, task.test)}
@@ -121,6 +122,28 @@ def stillness(model: unbraid.Disentangler, test: Dataset) -> float:
             rows
         )
     return float(np.mean(found))
+
+
+def manual_sheets(out: Path) -> None:
+    """The London sheets of fold 0, a few changes to each, with headings and their credit."""
+    for name, rows in MANUAL.items():
+        paths = [sheet_path(out / "edits-london-0", row) for row in rows]
+        if all(path.exists() for path in paths):
+            pixels = np.vstack([np.asarray(Image.open(path)) for path in paths])
+            figure = Figure((14, pixels.shape[0] / 100 + 0.3), layout="constrained")
+            axes = figure.add_subplot(xticks=[], frame_on=False, title=datasets.LONDON_CREDIT)
+            axes.imshow(pixels)
+            headings = [
+                each for row in rows for each in ("input", row.replace(" ", "\n", 2), "real")
+            ]
+            axes.set_yticks(
+                (np.arange(len(headings)) + 0.5) * len(pixels) / len(headings), headings
+            )
+            figure.savefig(out / name, dpi=100, pil_kwargs={"quality": 90})
+
+
+def sheet_path(stem: Path, row: str) -> Path:
+    return Path(f"{stem}-{row.replace(',', '').replace(' ', '-')}.png")
 
 
 def print_tables(out: Path) -> None:
@@ -140,20 +163,12 @@ def _cell(values: pd.Series) -> str:
     return f"{values.mean():.2f}{spread}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", help=f"any of {list(SETS)}; by default all")
-    parser.add_argument("--folds", type=int, nargs="*", default=range(datasets.FOLDS))
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.sets or SETS:
-        for fold in arguments.folds:
-            stem = arguments.out / f"edits-{name}-{fold}"
-            figures = measure(name, datasets.split(SETS[name][0](), fold), stem, rivals=fold == 0)
-            stem.with_suffix(".json").write_text(json.dumps(figures))
-    print_tables(arguments.out)
+def record(name: str, fold: int, out: Path) -> None:
+    stem = out / f"edits-{name}-{fold}"
+    figures = measure(name, datasets.split(SETS[name][0](), fold), stem, rivals=fold == 0)
+    stem.with_suffix(".json").write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main()
+    manual_sheets(folder := run_folds(__doc__, SETS, record))
+    print_tables(folder)

@@ -5,7 +5,6 @@ python -m benchmarks.faces [london pie jitter yale] [--folds 0 1 ...] [--out DIR
 Each fold's figures and model go to files, and the tables show all the folds that have them.
 """
 
-import argparse
 import json
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pandas as pd
 
 from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task, subject_numbers
-from benchmarks.tables import print_headings, print_row
+from benchmarks.tables import print_headings, print_row, run_folds
 from unbraid import Matcher
 from unbraid.data import Augmentation
 from unbraid.metrics import auroc, retrieval, roc
@@ -25,16 +24,16 @@ SETS = {
     "jitter": lambda: datasets.jittered(datasets.pie()),
     "yale": datasets.yale_b,
 }
-DRAWN = ("london", "pie")  # These also get pictures and a Matcher.
+MATCHED = ("london", "pie")  # These also get a Matcher.
 # Where the convolutional net did better on fold 0 with each image standardised; jitter follows PIE.
 STANDARDISED = ("pie", "jitter")
-SHARES = ("own", "leak", "mlp leak", "identity", "false accepts", "equal error", "true accepts")
+SHARES = ("own", "leak", "mlp leak", "false accepts", "equal error", "true accepts")
 
 
 def measure(name: str, task: Task, stem: Path) -> dict[str, float]:
     """Figures by ``table/row/column``."""
     (train, test), figures = task, {}
-    model, seconds = codes.timed_fit(train, **({} if name in DRAWN else {"drawing_steps": 0}))
+    model, seconds = codes.timed_fit(train)
     model.save(stem.with_suffix(".unbraid"))
     augmentation = Augmentation(**model.settings_["augmentation"])
     embeddings = {
@@ -61,9 +60,7 @@ def measure(name: str, task: Task, stem: Path) -> dict[str, float]:
     figures["Operating points/Disentangler/seconds"] = seconds
     separation = codes.separation(model, task)
     figures |= {f"Codes/Disentangler/{key}": separation[key] for key in [*separation][1:]}
-    if name in DRAWN:
-        for method, quality in codes.swap_qualities(model, task).items():
-            figures |= {f"Swaps/{method}/{key}": value for key, value in quality._asdict().items()}
+    if name in MATCHED:
         table = Matcher(random_state=0).fit(train).pairwise(test)
         figures["Verification/Matcher/auroc"] = auroc(table[np.triu_indices(len(test), 1)], same)
     return {key: float(value) for key, value in figures.items()}
@@ -88,20 +85,11 @@ def _cell(key: str, values: pd.Series) -> str:
     return f"{values.mean():{style}} ± {values.std():{style}} ({values[0]:{style}})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", help=f"any of {list(SETS)}; by default all")
-    parser.add_argument("--folds", type=int, nargs="*", default=range(datasets.FOLDS))
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.sets or SETS:
-        for fold in arguments.folds:
-            stem = arguments.out / f"{name}-fold-{fold}"
-            figures = measure(name, datasets.split(SETS[name](), fold), stem)
-            stem.with_suffix(".json").write_text(json.dumps(figures))
-    print_tables(arguments.out)
+def record(name: str, fold: int, out: Path) -> None:
+    stem = out / f"{name}-fold-{fold}"
+    figures = measure(name, datasets.split(SETS[name](), fold), stem)
+    stem.with_suffix(".json").write_text(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main()
+    print_tables(run_folds(__doc__, SETS, record))

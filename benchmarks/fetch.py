@@ -65,6 +65,11 @@ SOURCES = {
         prepare.london,
         "48e6a42eaca6b6f0",
     ),
+    "london_colour.npz": Source(
+        {_LONDON.format(e, p): None for e in prepare.EXPRESSIONS for p in prepare.LONDON_CENTRES},
+        prepare.london_colour,
+        "28c082ebfcf129fc",
+    ),
     "pointing04.npz": Source(
         {"http://crowley-coutaz.fr/HeadPoseDataSet/HeadPoseImageDatabase.tar.gz": None},
         prepare.pointing,

@@ -1,8 +1,8 @@
-"""Figures 5 to 9 of Reed et al., on the test people of London's fold 0.
+"""Figures 7 and 9 of Reed et al., on the test people of London's fold 0.
 
-python -m benchmarks.pictures [traversals transfers structure] [--out DIR]
+python -m benchmarks.pictures [--out DIR]
 
-The models are those that `benchmarks.faces` and `benchmarks.ablations` leave in that folder.
+The model is the one that `benchmarks.faces` leaves in that folder.
 """
 
 from pathlib import Path
@@ -12,9 +12,7 @@ from matplotlib.figure import Figure
 
 import unbraid
 from benchmarks import baselines, datasets
-from benchmarks.datasets import LONDON_CREDIT
 from benchmarks.tables import run_parts
-from unbraid.evaluation.sheets import sheet
 from unbraid.metrics import unit_rows
 
 POSES = ["left_profile", "left_3quarter", "front", "right_3quarter", "right_profile"]
@@ -28,41 +26,6 @@ def face_grid() -> np.ndarray:
     keys = test.labels.assign(pose=test.labels["pose"].map(POSES.index))
     images = test.images[keys.sort_values(FACTORS).index]
     return images.reshape(-1, len(POSES), len(EXPRESSIONS), *images.shape[1:])
-
-
-def save_sheet(path: Path, columns: list[tuple[str, np.ndarray]]) -> None:
-    headings, pictures = zip(*columns, strict=True)
-    rows = np.stack(pictures, axis=1).clip(0, 255).round().astype(np.uint8)
-    sheet([list(row) for row in rows], headings, title=LONDON_CREDIT).savefig(path, dpi=60)
-
-
-def traversals(out: Path) -> None:
-    """Figure 5, and the steps between two poses and between two expressions."""
-    model, faces = unbraid.load(out / "london-fold-0.unbraid"), face_grid()
-    people, others = faces[:5], faces[5:10]
-    source, columns = people[:, 1, 0], [("input", people[:, 1, 0])]
-    for factor, values in (("pose", POSES), ("expression", EXPRESSIONS)):
-        drawn = model.traverse(source, factor, values).swapaxes(0, 1)
-        columns += zip((value.replace("_", "\n") for value in values), drawn, strict=True)
-    for factor, donor in (("pose", others[:, 2, 0]), ("expression", others[:, 1, 1])):
-        drawn = model.interpolate(source, donor, factor, steps=4).swapaxes(0, 1)[1:]
-        target = "front" if factor == "pose" else "smiling"
-        columns += zip((f"{step}/3 to\n{target}" for step in (1, 2, 3)), drawn, strict=True)
-    save_sheet(out / "traversals.png", columns)
-
-
-def transfers(out: Path) -> None:
-    """Figures 6 and 8: pose and expression from another person, with and without three ways."""
-    faces, rows = face_grid(), np.arange(6)
-    models = [unbraid.load(out / f"london-{name}.unbraid") for name in ("fold-0", "two-way")]
-    start, end = np.array([(2, 1), (1, 3), (3, 2), (0, 1), (2, 4), (4, 2)]).T
-    people, others, columns = 10 + rows, rows, []
-    for factor, pose, smile in (("pose", end, 0), ("expression", start, 1)):
-        source, donor = faces[people, start, 0], faces[others, pose, smile]
-        drawn = [model.swap(source, donor, factor) for model in models]
-        pictures = [source, donor, *drawn, faces[people, pose, smile]]
-        columns += zip(["input", f"{factor} of", "drawn", "two-way", "real"], pictures, strict=True)
-    save_sheet(out / "transfers.png", columns)
 
 
 def structure(out: Path) -> None:
@@ -100,4 +63,4 @@ def _mean_change(codes: np.ndarray, axis: int) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (traversals, transfers, structure)})
+    run_parts(__doc__, {"structure": structure})

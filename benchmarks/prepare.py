@@ -1,4 +1,4 @@
-"""From each set as its makers give it, to the 8-bit grey arrays that the benchmarks read."""
+"""From each set as its makers give it, to the 8-bit arrays that the benchmarks read."""
 
 import re
 from collections.abc import Iterable
@@ -55,6 +55,16 @@ def london(folder: Path) -> Arrays:
         picture = _reduced(path, (left, 330, left + 720, 1050))
         rows.append((picture, int(path.name.partition("_")[0]), pose, expression))
     return _columns(rows, "identity", "pose", "expression")
+
+
+def london_colour(folder: Path) -> Arrays:
+    """The whole head, in the same rows."""
+    images = []
+    for path in _files(folder, "[0-9]*_[0-9]*.jpg"):
+        with Image.open(path) as image:
+            head = image.convert("RGB").crop((135, 135, 1215, 1215))
+        images.append(np.asarray(head.resize((128, 128), Image.Resampling.LANCZOS)))
+    return london(folder) | {"images": np.array(images)}
 
 
 def pointing(folder: Path) -> Arrays:

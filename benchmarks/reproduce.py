@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 OUT, DOCS = Path("figures"), Path("docs")
-# A job for each set where one may be missing. The first two leave the models that later ones draw.
+# A job for each set where one may be missing. The first leaves the model that later ones draw.
 JOBS = [
     "faces london",
     "ablations parts layers pose expression",
@@ -33,7 +33,7 @@ JOBS = [
     "relations",
     "search",
     "speed precision race",
-    "speed ratios shares start-up scale processes",
+    "speed ratios shares editing start-up scale processes",
 ]
 ON_EVERY_CORE = JOBS[-1:]
 
@@ -56,7 +56,7 @@ def run(job: str) -> bool:
 def main() -> None:
     OUT.mkdir(exist_ok=True)
     failed = [job for job in JOBS if not run(job)]
-    for picture in DOCS.glob("*.png"):
+    for picture in [*DOCS.glob("*.png"), *DOCS.glob("*.jpg")]:
         if (OUT / picture.name).exists():
             shutil.copy(OUT / picture.name, picture)
     if failed:

@@ -1,8 +1,10 @@
 """Running a benchmark's parts, and printing Markdown tables a row at a time as it goes."""
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+
+from benchmarks.datasets import FOLDS
 
 
 def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None]]) -> Path:
@@ -14,6 +16,22 @@ def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None
     arguments.out.mkdir(exist_ok=True)
     for name in arguments.parts or parts:
         parts[name](arguments.out)
+    return arguments.out
+
+
+def run_folds(
+    description: str | None, sets: Collection[str], measure: Callable[[str, int, Path], None]
+) -> Path:
+    """Call ``measure`` on each set and fold that the command line names, and return its folder."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("sets", nargs="*", help=f"any of {list(sets)}; by default all")
+    parser.add_argument("--folds", type=int, nargs="*", default=range(FOLDS))
+    parser.add_argument("--out", type=Path, default=Path("figures"))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(exist_ok=True)
+    for name in arguments.sets or sets:
+        for fold in arguments.folds:
+            measure(name, fold, arguments.out)
     return arguments.out
 
 

@@ -1,6 +1,6 @@
 """Speed and memory, as ratios within one run.
 
-python -m benchmarks.speed [ratios shares start-up precision race scale processes]
+python -m benchmarks.speed [ratios shares editing start-up precision race scale processes]
 """
 
 from benchmarks.speed import quality, ratios, scale, shares
@@ -10,6 +10,7 @@ from benchmarks.tables import run_parts
 PARTS = {
     "ratios": ratios.ratios,
     "shares": shares.shares,
+    "editing": shares.editing,
     "start-up": ratios.start_up,
     "precision": quality.precision,
     "race": quality.race,

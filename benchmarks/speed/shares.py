@@ -24,6 +24,21 @@ def report(what: str, count: float, ways: dict[str, Callable[[], object]], rows:
     print_row(what, *(cells.get(precision, "") for precision in ("bfloat16", "float32")))
 
 
+def editing(out: Path) -> None:
+    """On the model that `benchmarks.edits` leaves, once it has made each change before."""
+    model = unbraid.load(out / "edits-london-0.unbraid")
+    test = datasets.split(datasets.london_colour(), 0).test
+    picture = test[
+        (test.labels["pose"] == "front") & (test.labels["expression"] == "neutral")
+    ].images[:1]
+    edits = {"smile": {"expression": "smiling"}, "turn": {"pose": "left_3quarter"}}
+    ways = {name: partial(model.edit, picture, values) for name, values in edits.items()}
+    times = best_times(ways | {"encode": partial(model.encode, picture)}, rounds=20)
+    print_headings("One picture of 128×128", "Time", "Against `encode`")
+    for name, seconds in times.items():
+        print_row(name, f"{1000 * seconds:.1f} ms", f"{seconds / times['encode']:.1f}×")
+
+
 def mean_field(n_visible: int) -> None:
     machine, v = ratios.reed(n_visible).cpu(), torch.rand(4096, n_visible)
     ways = {each: partial(ratios.blocks_of_mean_field, machine, v, each) for each in PRECISIONS}

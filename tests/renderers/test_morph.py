@@ -207,6 +207,17 @@ def test_held_out_subjects_never_reach_the_templates():
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
+def test_drawing_steps_ask_for_no_renderer_or_for_a_painter():
+    X, y = make_plates(8, seed=0)
+    model = fit_plates(X, y, features="conv", max_steps=2, validation_fraction=0)
+    assert model.renderer_ == "morph"
+    assert model.set_params(drawing_steps=2).partial_fit(X, y).renderer_ == "painter"
+    assert model.edit(X[:2, :30], {"turn": "turned"}).shape == (2, 30, 32)
+    assert model.set_params(drawing_steps=0).fit(X, y).renderer_ == "decoder"
+    few = (y.identity < 4).to_numpy()
+    assert model.set_params(drawing_steps=None).fit(X[few], y[few]).renderer_ == "painter"
+
+
 def test_a_small_part_keeps_the_morph_and_a_large_one_renews_it(morph):
     def templates(model):
         return model._fitted.renderer.appearance.templates

@@ -123,14 +123,13 @@ class Drawing(EncodingEstimator):
 
     def _changed(self, own: NDArray[Any], seen: Tensor, before: States, after: States) -> Array:
         network, renderer, given = self._network, self._renderer, self.input_format_
-        if not given.is_picture:
+        if not given.is_image:
             old, new = (network.scaling.inverse(network.decode(each)) for each in (before, after))
             return np.asarray(own + (given.restore(new) - given.restore(old)), dtype=np.float32)
         # The renderer works in the range of the training pictures, but these may go beyond it.
         low, span = given.low[0], (given.high[0] - given.low[0]) or 1.0
-        pictures = torch.tensor(
-            (own.reshape(*own.shape[:3], -1) - low) / span, dtype=torch.float32
-        ).movedim(3, 1)
+        scaled = (own.reshape(*own.shape[:3], -1) - low) / span
+        pictures = torch.tensor(scaled, dtype=torch.float32).movedim(3, 1)
         drawn = renderer.find_change(network, seen, before, after).apply(pictures)
         changed = own + span * (drawn - pictures).movedim(1, 3).numpy().reshape(own.shape)
         limits = min(given.black, own.min()), max(given.white, own.max())

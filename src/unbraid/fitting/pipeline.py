@@ -15,7 +15,7 @@ from unbraid.fitting import defaults
 from unbraid.fitting.preprocessed import Preprocessed
 from unbraid.fitting.readout import Readout, class_means, classes_present
 from unbraid.fitting.recipes import Recipe, choose_layer, make_recipe, settle
-from unbraid.fitting.rendering import fit_renderer
+from unbraid.fitting.rendering import fit_renderer, renderer_bytes
 from unbraid.fitting.run import Run
 from unbraid.fitting.task import Context, Fitted, Network, Task
 from unbraid.metrics import Separation, calibrate
@@ -59,7 +59,7 @@ def fit(
             if ((sample := each.sample(split.train, seed)) == sample[0]).all():
                 raise InputError("Every row of X is the same, so there is nothing to learn.")
         network = task.resume(kept, earlier) if kept else _new_network(task, backbones, context)
-        run.check_room(network)
+        run.check_room(network, renderer_bytes(task))
         history = run.train(
             task.stage(network.to(run.device).train(), context), recipe.schedule, seed
         )

@@ -29,34 +29,35 @@ def fit_renderer(
     They learn from the training rows alone. With nothing to learn from, an earlier one stays.
     """
     earlier = copy.deepcopy(previous.renderer) if previous else Decoder()
-    is_picture = len(task.formats) == 1 and task.formats[0].is_picture
-    if (
-        task.drawing_steps == 0
-        or not is_picture
-        or not (examples := _examples(task, network, context))
-    ):
+    may_draw = task.drawing_steps != 0 and len(task.formats) == 1 and task.formats[0].is_image
+    if not (may_draw and (examples := _examples(task, network, context))):
         return earlier, {}
     if earlier.kind != Decoder.kind and not task.drawing_steps:
         return earlier.fit(examples, earlier) or earlier, {}
     found: list[Renderer] = []
     for kind, renderer in RENDERERS.items():
-        if not (found and renderer.is_slow) and (
-            fitted := renderer.fit(examples, earlier if earlier.kind == kind else None)
-        ):
+        if found and renderer.is_slow:
+            continue
+        if fitted := renderer.fit(examples, earlier if earlier.kind == kind else None):
             if renderer.is_slow:  # It was asked for, or nothing else can draw.
                 return fitted.eval(), {}
             found.append(fitted.eval())
     if len(found) < 2 or (trials := _trials(examples)).shape[1] < 2:
         return next(iter(found), earlier), {}
-    real = examples.pictures(trials[1]).numpy(force=True)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore", category=InputWarning):
-        drawings = {
-            each: task.redraw(network, examples, each, *trials).clamp(0, 1) for each in found
-        }
-    distances = {
-        each.kind: picture_distance(d.numpy(force=True), real) for each, d in drawings.items()
-    }
+    real, distances = examples.pictures(trials[1]).numpy(force=True), {}
+    # Filters on warnings are global too, so threads must take turns.
+    with isolated(0), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", InputWarning)
+        for each in found:
+            drawn = task.redraw(network, examples, each, *trials).clamp(0, 1)
+            distances[each.kind] = picture_distance(drawn.numpy(force=True), real)
     return min(found, key=lambda each: distances[each.kind]), distances
+
+
+def renderer_bytes(task: Task[Any]) -> int:
+    shape, n_rows = task.formats[0].tensor_shape, len(task.arrays[0])
+    sizes = (each.expected_bytes(shape, n_rows) for each in RENDERERS.values())
+    return max(sizes) if task.factors and task.drawing_steps != 0 else 0
 
 
 def _examples(task: Task[Any], network: Any, context: Context) -> Examples | None:

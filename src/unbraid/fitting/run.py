@@ -92,10 +92,10 @@ class Run(NamedTuple):
     def train(self, stage: Stage, schedule: Schedule, seed: int) -> list[dict[str, float]]:
         return train(stage, schedule, seed, self.callback, self.checkpoints)
 
-    def check_room(self, network: nn.Module) -> None:
+    def check_room(self, network: nn.Module, more_bytes: int) -> None:
         """Where a checkpoint is kept, the model is likely to go."""
         if files := self.checkpoints:
-            size = sum(tensor.nbytes for tensor in network.state_dict().values())
+            size = more_bytes + sum(tensor.nbytes for tensor in network.state_dict().values())
             self.world.on_rank_zero(lambda: check_writable(files.path, size))
 
     def generator(self, seed: int) -> torch.Generator:

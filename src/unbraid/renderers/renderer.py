@@ -1,7 +1,7 @@
 """What every renderer provides, and the plainest one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -67,6 +67,11 @@ class Renderer(nn.Module, ABC):
     @abstractmethod
     def fit(cls, examples: Examples, previous: "Renderer | None") -> "Renderer | None":
         """One for these examples, if they suit it. ``previous`` is an earlier one of its kind."""
+
+    @classmethod
+    def expected_bytes(cls, shape: Sequence[int], n_rows: int) -> int:
+        """Roughly what it adds to a stored model, if that is much."""
+        return 0
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:

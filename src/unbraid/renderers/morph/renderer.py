@@ -65,11 +65,9 @@ class Morph(Renderer):
     def fit(cls, examples: Examples, previous: Renderer | None) -> Renderer | None:
         """Templates cannot be added to, so an earlier morph stays if it saw far more."""
         shape = examples.pictures(examples.rows[:1]).shape[1:]
-        if (
-            examples.steps
-            or min(shape[1:]) < settings.MIN_SIDE
-            or not (design := find_design(examples))
-        ):
+        if examples.steps or min(shape[1:]) < settings.MIN_SIDE:
+            return None
+        if not (design := find_design(examples)):
             return previous
         columns, conditions, table, (training, labels), (held, truth) = design
         seen = torch.from_numpy(table >= 0).float()
@@ -105,6 +103,15 @@ class Morph(Renderer):
         checked = features(held) if len(held) else []
         morph.classifier.fit(taught, torch.tensor(labels), checked, torch.tensor(truth))
         return morph
+
+    @classmethod
+    def expected_bytes(cls, shape: Sequence[int], n_rows: int) -> int:
+        if min(shape[1:], default=0) < settings.MIN_SIDE:
+            return 0
+        size = (
+            settings.COMPONENT_SHARE * n_rows * math.prod(reduced_shape(shape, settings.MAX_SIDE))
+        )
+        return int(min(size, settings.MAX_COMPONENT_VALUES))
 
     def locate(
         self, model: Model, pictures: Tensor, codes: States, asked: States | None = None
