@@ -133,9 +133,7 @@ def manual_sheets(out: Path) -> None:
             figure = Figure((14, pixels.shape[0] / 100 + 0.3), layout="constrained")
             axes = figure.add_subplot(xticks=[], frame_on=False, title=datasets.LONDON_CREDIT)
             axes.imshow(pixels)
-            headings = [
-                each for row in rows for each in ("input", row.replace(" ", "\n", 2), "real")
-            ]
+            headings = [each for row in rows for each in ("input", row.replace(" ", "\n"), "real")]
             axes.set_yticks(
                 (np.arange(len(headings)) + 0.5) * len(pixels) / len(headings), headings
             )

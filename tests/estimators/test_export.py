@@ -35,6 +35,7 @@ def run_onnx(model, path):
     model.export(path)
     session = onnxruntime.InferenceSession(path)
     names = [each.name for each in session.get_outputs()]
+    assert session.get_inputs()[0].shape[0] == "batch"
 
     def run(*arrays):
         feed = zip(session.get_inputs(), arrays, strict=True)

@@ -49,7 +49,7 @@ def export_onnx(
             program = torch.onnx.export(
                 _OnArrays(module.cpu(), [*inputs.values()]).eval(),
                 examples,
-                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),),
+                dynamic_shapes=(tuple({0: "batch"} for _ in examples),),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -67,7 +67,6 @@ def export_onnx(
     names = [name + "_" * (name in outputs) for name in inputs]
     for value, name in zip([*graph.inputs, *graph.outputs], [*names, *outputs], strict=True):
         value.name = name
-    program.rename_axes({str(value.shape[0]): "batch" for value in graph.inputs if value.shape})
     metadata = {
         "inputs": {name: asdict(each) for name, each in zip(names, inputs.values(), strict=True)},
         "factor": readout.factor,

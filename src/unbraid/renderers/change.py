@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
     @classmethod
     def blend(cls, changes: Sequence["Change"], weights: Sequence[float]) -> Self:
-        """Each change in part. What they add moves with the picture, so nothing is seen double."""
+        """Each change in part. What they add is moved to where the picture has got to."""
         flow = torch.stack([w * each.flow for each, w in zip(changes, weights, strict=True)]).sum(0)
         total, strongest = cls.adding(0 * changes[0].offset), max(weights, key=abs)
         for each, weight in zip(changes, weights, strict=True):

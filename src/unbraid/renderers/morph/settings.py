@@ -47,4 +47,4 @@ LOCAL_PEAKS = (0.3, 6.0)
 LOCAL_REGION = (0.07, 0.25)  # of that peak, over which a place comes to be changed
 LOCAL_AREA = 0.35  # A change of more of the picture, such as of the light, is made to all of it.
 LOCAL_STRICTNESS = 5.0  # Everything else lines up there, so a small mismatch is the change itself.
-LOCAL_EMPHASIS = 0.55  # Subjects change in different ways, so their mean changes less than they do.
+LOCAL_EMPHASIS = 0.8  # Subjects change in different ways, so their mean changes less than they do.
