@@ -25,5 +25,5 @@ reproduce: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,export,pretrained]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,export,heic,parquet,pretrained]'
 	touch $@
