@@ -35,8 +35,9 @@ class Source(NamedTuple):
 
 _MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist/{}-ubyte.gz"
 _LONDON = "doi:10.6084/m9.figshare.5047666.v5/{}_{}.zip"
+# The makers' own address is gone. This is the copy that scikit-learn fetches.
 _LFW_PAIRS = {
-    "http://vis-www.cs.umass.edu/lfw/pairs.txt": (
+    "https://ndownloader.figshare.com/files/5976006#pairs.txt": (
         "sha256:ea42330c62c92989f9d7c03237ed5d591365e89b3e649747777b70e692dc1592"
     )
 }
