@@ -1,5 +1,6 @@
 import base64
 import io
+import mimetypes
 import subprocess
 import sys
 
@@ -144,3 +145,9 @@ def test_a_missing_extra_gives_the_line_that_installs_it():
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert done.stderr.endswith("Run: pip install 'fastapi>=0.115' 'uvicorn>=0.30'\n")
+
+
+def test_scripts_are_served_as_modules_whatever_type_the_system_gives_them(model, new_tiles):
+    mimetypes.add_type("text/plain", ".js")  # as some Windows registries have it
+    response = client_for(model, *new_tiles).get("/explorer.js")
+    assert response.headers["content-type"].startswith("text/javascript")

@@ -1,6 +1,7 @@
 """The JSON routes, and the page that calls them."""
 
 import base64
+import mimetypes
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar
 
@@ -30,6 +31,9 @@ def create_app(model: Disentangler | Matcher, data: Dataset) -> FastAPI:
     for kind in (InputError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
     app.include_router(api)
+    # Windows' registry may give other types, which browsers refuse for modules and styles.
+    for media_type, suffix in (("text/javascript", ".js"), ("text/css", ".css")):
+        mimetypes.add_type(media_type, suffix)
     app.mount("/", StaticFiles(packages=[("unbraid.explorer", "static")], html=True))
     return app
 
