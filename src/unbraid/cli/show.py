@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from unbraid import Disentangler, Evaluation, Matcher, Summary
     from unbraid.metrics import Separation
     from unbraid.training import Progress
+
+_SECONDS_OF_SILENCE = 10
 
 
 def note(message: str) -> None:
@@ -47,12 +50,15 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     from rich import progress
     from rich.console import Console
 
+    if not (console := Console(stderr=True)).is_interactive:
+        yield _progress_lines()
+        return
     bar = progress.Progress(
         progress.TextColumn("{task.description:8}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=Console(stderr=True),
+        console=console,
     )
     tasks: dict[str, progress.TaskID] = {}
 
@@ -67,6 +73,24 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def _progress_lines() -> Callable[["Progress"], None]:
+    """For a log: a line at the first and last step, at each validation, and after any silence."""
+    start = last = time.monotonic()
+
+    def advance(state: "Progress") -> None:
+        nonlocal last
+        now, is_validated = time.monotonic(), state.validation is not None
+        if state.step in (1, state.steps) or is_validated or now - last >= _SECONDS_OF_SILENCE:
+            figure = f", validation AUROC {state.validation:.3f}" if is_validated else ""
+            note(
+                f"{state.stage}: step {state.step}/{state.steps} after {now - start:.0f} s, "
+                f"loss {sum(state.losses.values()):.4g}{figure}"
+            )
+            last = now
+
+    return advance
 
 
 def describe_data(summary: "Summary") -> str:

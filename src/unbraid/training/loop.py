@@ -12,9 +12,10 @@ from unbraid.errors import DivergenceError
 from unbraid.training.batch_norm import synchronised_batch_norm
 from unbraid.training.checkpoints import Checkpoints, deferred_signals
 from unbraid.training.devices import isolated, keep_freed_memory
-from unbraid.training.world import current_world
+from unbraid.training.world import World, current_world, using_world
 
 _HISTORY_LENGTH = 100
+_VALIDATIONS = 10  # in a run
 
 
 class Progress(NamedTuple):
@@ -24,6 +25,7 @@ class Progress(NamedTuple):
     steps: int
     losses: dict[str, float]
     stage: str = "Training"  # then "Drawing", counted anew, if the model has a painter
+    validation: float | None = None  # the AUROC on held-out rows, after each tenth of the steps
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Stage(NamedTuple):
     chains: Any = None  # with a ``state_dict``, of which each process has its own
     constrain: Callable[[], None] | None = None  # called after each update
     name: str = "Training"
+    validate: Callable[[], float] | None = None  # called in evaluation mode, for the callback
 
 
 def train(
@@ -111,8 +114,23 @@ def train(
             if is_stopping:
                 signals.deliver()
             if callback is not None:
-                callback(Progress(step + 1, schedule.steps, values, stage.name))
+                ends_a_part = (step + 1) * _VALIDATIONS % schedule.steps < _VALIDATIONS
+                figure = _validated(stage, device) if ends_a_part else None
+                callback(Progress(step + 1, schedule.steps, values, stage.name, figure))
     return history
+
+
+def _validated(stage: Stage, device: torch.device) -> float | None:
+    """Without a trace on the run, and on this process alone: the others may have no callback."""
+    if stage.validate is None:
+        return None
+    modes = {part: part.training for part in stage.module.modules()}
+    stage.module.eval()
+    with isolated(0, device), torch.no_grad(), using_world(World()):
+        figure = stage.validate()
+    for part, mode in modes.items():
+        part.training = mode
+    return figure
 
 
 def _optimiser(module: nn.Module, schedule: Schedule) -> torch.optim.AdamW:

@@ -1,0 +1,38 @@
+import torch
+from torch import nn
+
+from unbraid.cli.show import progress_bar
+from unbraid.training import Progress, Schedule, Stage, train
+
+
+def fitted(callback):
+    torch.manual_seed(0)
+    module, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Dropout()), torch.randn(8, 2)
+
+    def validate():
+        return float(module(x + torch.randn(8, 2)).sum())
+
+    stage = Stage(module, lambda _: {"loss": module(x).square().mean()}, validate=validate)
+    train(stage, Schedule(25, 0.01, 0), callback=callback)
+    return module.state_dict()
+
+
+def test_the_callback_gets_ten_validations_which_leave_the_run_as_it_was():
+    states = []
+    torch.testing.assert_close(fitted(states.append), fitted(None), rtol=0, atol=0)
+    validated = [state.step for state in states if state.validation is not None]
+    assert validated == [3, 5, 8, 10, 13, 15, 18, 20, 23, 25]
+
+
+def test_piped_progress_is_a_plain_line_now_and_then(capsys, monkeypatch):
+    clock = iter(range(0, 400, 3))
+    monkeypatch.setattr("time.monotonic", lambda: next(clock))
+    with progress_bar() as callback:
+        for step in range(1, 8):
+            callback(Progress(step, 7, {"a": 1, "b": 0.5}, validation=0.9 if step == 7 else None))
+    monkeypatch.undo()
+    assert capsys.readouterr().err.splitlines() == [
+        "Training: step 1/7 after 3 s, loss 1.5",
+        "Training: step 5/7 after 15 s, loss 1.5",
+        "Training: step 7/7 after 21 s, loss 1.5, validation AUROC 0.900",
+    ]
