@@ -3,25 +3,51 @@
 import io
 import math
 import os
+import struct
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-Picture = str | os.PathLike[str] | Image.Image
+from unbraid.opening import MAX_PIXELS, Opened, Picture, opening
+
 Result = TypeVar("Result")
 
-MAX_PIXELS = 170_000_000  # in one image
-# Pillow goes by content, and would hand PostScript that is named .png to another program.
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-_ORIENTATION_TAG = 0x0112
-_SIDEWAYS = (5, 6, 7, 8)
+CROP_MARK = "unbraid crop"  # the key of a text in a PNG
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, TypeError, OverflowError, LookupError),
+    *(RuntimeError, EOFError, struct.error, zlib.error),
+)
+_MIN_KEPT = 2 / 3  # of a picture, when it is cropped to shape
+_MIN_LEVELS = 16
+_OUTLIERS = 0.001  # of the pixels, at each end
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How files become a model's pixels, beyond their size and colour."""
+
+    # The black and white of deep files. None is 0..65535 for whole numbers, and 0..1 for others.
+    pixel_range: tuple[float, float] | None = None
+    pad: bool = False
+    cropped: bool = False  # whether pictures should be regions of their files
+
+
+class Doubt(Enum):
+    """Why a picture that was read may not be what the user meant."""
+
+    MORE_PAGES = auto()
+    ENDS_CUT = auto()
+    NO_CONTRAST = auto()
+    NOT_CROPPED = auto()
 
 
 @dataclass(frozen=True)
@@ -84,29 +110,29 @@ class Region:
         )
 
 
+Use = Callable[[Opened, Region | None], Result]
+
+
 def each(
-    pictures: Sequence[Picture | io.BytesIO], use: Callable[[Image.Image, Region | None], Result]
+    pictures: Sequence[Picture | io.BytesIO], use: Use[Result]
 ) -> tuple[list[Result], dict[int, str]]:
     """The results of ``use`` on each picture that can be read, and why each other one cannot."""
     results, reasons = [], {}
     for row, picture in enumerate(pictures):
         try:
-            if isinstance(picture, Image.Image):
-                results.append(use(picture, None))
-            else:
-                with _open(picture) as image:
-                    results.append(use(image, picture if isinstance(picture, Region) else None))
+            with opening(picture) as opened:
+                results.append(use(opened, picture if isinstance(picture, Region) else None))
         except UnidentifiedImageError:
             reasons[row] = "not an image"
         except Image.DecompressionBombError:
             reasons[row] = f"more than the limit of {MAX_PIXELS:,} pixels"
-        except (OSError, ValueError, SyntaxError, TypeError, OverflowError) as error:
+        except _DAMAGE as error:
             reasons[row] = str(getattr(error, "strerror", None) or error)
     return results, reasons
 
 
 def each_in_worker(
-    folder: Path, pictures: Sequence[Picture], use: Callable[[Image.Image, Region | None], Result]
+    folder: Path, pictures: Sequence[Picture], use: Use[Result]
 ) -> tuple[list[Result], dict[int, str]]:
     """`each`, in a process that outlives the call: its caller may since have changed folder."""
     os.chdir(folder)
@@ -119,42 +145,80 @@ def trusting_our_limit() -> AbstractContextManager[None]:
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
-def _open(path: str | os.PathLike[str] | io.BytesIO) -> Image.Image:
-    image = Image.open(path, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise Image.DecompressionBombError
-    return image
+def upright_size(opened: Opened, region: Region | None) -> tuple[int, int]:
+    return opened.size if region is None else region.size
 
 
-def upright_size(image: Image.Image, region: Region | None) -> tuple[int, int]:
-    if region is not None:
-        return region.size
-    sideways = image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS
-    return image.size if sideways else (image.height, image.width)
+def extent(opened: Opened, _: Region | None) -> NDArray[np.float64]:
+    """A deep picture's least value, its ends without outliers, and its greatest; or else NaN."""
+    values = _without_alpha(opened.samples())[0] if opened.is_deep else np.empty(0)
+    if not len(values := values[np.isfinite(values)]):
+        return np.full(4, np.nan)
+    shares = [0, _OUTLIERS, 1 - _OUTLIERS, 1]
+    return np.asarray(np.quantile(values, shares, method="nearest"), float)
 
 
-def whole(image: Image.Image, region: Region | None) -> NDArray[np.uint8]:
+def whole(opened: Opened, region: Region | None, rules: Rules) -> NDArray[np.uint8]:
     """At its own size, and grey only if the file is."""
-    return np.asarray(_eight_bit(image, region, Image.getmodebase(image.mode) != "L"))
+    image = _eight_bit(opened, rules)
+    return np.asarray(_visible(image, region, Image.getmodebase(image.mode) != "L"))
 
 
 def pixels_of(
-    image: Image.Image, region: Region | None, size: tuple[int, int], colour: bool | None
-) -> NDArray[np.uint8]:
-    pixels = np.asarray(
-        ImageOps.fit(_eight_bit(image, region, colour), size, Image.Resampling.LANCZOS)
-    )
+    opened: Opened, region: Region | None, size: tuple[int, int], colour: bool | None, rules: Rules
+) -> tuple[NDArray[np.uint8], list[Doubt]]:
+    """Brought to ``size``, which is (width, height)."""
+    stored = _eight_bit(opened, rules)
+    image = _visible(stored, region, colour)
+    stretch = image.width * size[1] / (image.height * size[0])
+    if rules.pad:
+        image = _padded(image, size, stretch)
+    pixels = np.asarray(ImageOps.fit(image, size, Image.Resampling.LANCZOS))
     is_grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
-    return pixels[..., 0] if is_grey else pixels
+    doubts = {
+        Doubt.MORE_PAGES: opened.has_more,
+        Doubt.ENDS_CUT: not rules.pad and min(stretch, 1 / stretch) < _MIN_KEPT,
+        Doubt.NO_CONTRAST: opened.is_deep and _lacks_contrast(pixels),
+        Doubt.NOT_CROPPED: rules.cropped and region is None and CROP_MARK not in stored.info,
+    }
+    return pixels[..., 0] if is_grey else pixels, [doubt for doubt in doubts if doubts[doubt]]
 
 
-def _eight_bit(image: Image.Image, region: Region | None, colour: bool | None) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
-        raise ValueError("32-bit pixels have no fixed range; pass them as an array")
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white.
-        image = Image.fromarray((np.asarray(image).clip(0) / 257).round().astype(np.uint8))
+def _padded(image: Image.Image, size: tuple[int, int], stretch: float) -> Image.Image:
+    width = max(1, round(size[0] * min(stretch, 1)))
+    height = max(1, round(size[1] / max(stretch, 1)))
+    canvas, corner = Image.new(image.mode, size), ((size[0] - width) // 2, (size[1] - height) // 2)
+    canvas.paste(image.resize((width, height), Image.Resampling.LANCZOS), corner)
+    return canvas
+
+
+def _lacks_contrast(pixels: NDArray[np.uint8]) -> bool:
+    return bool(np.ptp(pixels) < _MIN_LEVELS or (pixels == 255).mean() > 0.9)
+
+
+def _eight_bit(opened: Opened, rules: Rules) -> Image.Image:
+    if not opened.is_deep or (opened.is_deep_colour and rules.pixel_range is None):
+        return ImageOps.exif_transpose(opened.image)
+    values, alpha = _without_alpha(opened.samples())
+    pixels = _levels(values, rules.pixel_range)
+    if opened.is_inverted and rules.pixel_range is not None:
+        pixels = 255 - pixels
+    return Image.fromarray(pixels if alpha is None else np.dstack([pixels, _levels(alpha, None)]))
+
+
+def _without_alpha(samples: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    has_alpha = samples.shape[2:] in ((2,), (4,))
+    return (samples[..., :-1], samples[..., -1]) if has_alpha else (samples, None)
+
+
+def _levels(values: NDArray[Any], ends: tuple[float, float] | None) -> NDArray[np.uint8]:
+    """NaN, which marks a gap in a measurement, shows black."""
+    black, white = ends or (0, 1 if values.dtype.kind == "f" else 65535)
+    scaled = (values.astype(np.float64).clip(black, white) - black) / ((white - black) / 255)
+    return np.asarray(np.nan_to_num(scaled, copy=False).round(), np.uint8)
+
+
+def _visible(image: Image.Image, region: Region | None, colour: bool | None) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if colour is False or image.mode == "L" else "RGB")

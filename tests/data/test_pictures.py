@@ -13,11 +13,15 @@ def pixels(path):
     return unbraid.read(path).images[0]
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.BMP", "a.tiff", "a.gif", "a.pgm", "a.webp", "a.JPG"])
+@pytest.mark.parametrize(
+    "name",
+    ["a.png", "a.BMP", "a.tiff", "a.gif", "a.pgm", "a.webp", "a.JPG", "a.avif", "a.jp2", "a.tga"],
+)
 def test_every_format_gives_the_same_pixels(tmp_path, name):
-    best = {"a.webp": {"lossless": True}, "a.JPG": {"quality": 100}}.get(name, {})
+    lossy = name.endswith(("JPG", "avif"))
+    best = {"a.webp": {"lossless": True}}.get(name, {"quality": 100} if lossy else {})
     Image.fromarray(RAMP).save(tmp_path / name, **best)
-    assert_allclose(pixels(tmp_path / name).astype(int), RAMP, atol=2 * name.endswith("JPG"))
+    assert_allclose(pixels(tmp_path / name).astype(int), RAMP, atol=2 * lossy)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tiff", "a.pgm"])
@@ -126,7 +130,7 @@ def test_bad_files_can_be_skipped_with_their_labels_and_pairs(tmp_path):
         Image.fromarray(RAMP).save(tmp_path / f"{name}.png")
     (labels := tmp_path / "labels.csv").write_text("file,who\na.jpg,x\nd.png,y\ne.png,z\n")
     (pairs := tmp_path / "pairs.csv").write_text("a.jpg,d.png\ne.png,d.png\n")
-    with pytest.raises(InputError, match="--skip-bad"):
+    with pytest.raises(InputError, match="skip_bad=True"):
         unbraid.read(tmp_path)
     with pytest.warns(InputWarning, match="Left out 3 of 5 images"):
         data = unbraid.read(tmp_path, labels, pairs=pairs, skip_bad=True)
@@ -138,6 +142,6 @@ def test_bad_files_can_be_skipped_with_their_labels_and_pairs(tmp_path):
 
 def test_photos_that_cannot_be_read_are_not_passed_over_in_silence(tmp_path):
     Image.fromarray(RAMP).save(tmp_path / "a.png")
-    (tmp_path / "IMG_1.HEIC").touch()
-    with pytest.warns(InputWarning, match="IMG_1.HEIC'. Convert"):
+    (tmp_path / "IMG_1.CR2").touch()
+    with pytest.warns(InputWarning, match="IMG_1.CR2'. Convert"):
         unbraid.read(tmp_path)

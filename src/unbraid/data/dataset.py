@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.data.blocks import selected
-from unbraid.decoding import Files, Region
+from unbraid.decoding import Files, Region, Rules
 from unbraid.errors import InputWarning, check_choice
 
 
@@ -28,6 +28,7 @@ class Dataset:
     pairs: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # (n, 3): row, row, match
     files: Sequence[Path | Region] | None = None  # where the images were read from
     skipped: dict[str, str] = field(default_factory=dict)  # files that were left out, and why
+    rules: Rules = field(default_factory=Rules)  # by which the files were read
 
     def __len__(self) -> int:
         return len(self.images)
@@ -45,13 +46,13 @@ class Dataset:
             files = Files(files.folder, [files.names[row] for row in rows])
         elif files is not None:
             files = [files[row] for row in rows]
-        return Dataset(
-            selected(self.images, rows),
-            self.labels.iloc[rows].reset_index(drop=True),
-            [self.names[row] for row in rows],
-            pairs,
-            files,
-            self.skipped,
+        return replace(
+            self,
+            images=selected(self.images, rows),
+            labels=self.labels.iloc[rows].reset_index(drop=True),
+            names=[self.names[row] for row in rows],
+            pairs=pairs,
+            files=files,
         )
 
     def without(self, reasons: Mapping[str, str]) -> "Dataset":

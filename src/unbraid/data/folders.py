@@ -14,13 +14,18 @@ from unbraid.data.dataset import Dataset
 from unbraid.data.label_files import read_labels
 from unbraid.data.names import NameIndex
 from unbraid.data.patterns import PathPattern
-from unbraid.data.pictures import SUFFIXES
+from unbraid.data.pictures import HEIF_SUFFIXES, SUFFIXES
 from unbraid.decoding import Files
 from unbraid.errors import InputError, InputWarning, listing
+from unbraid.opening import heif_format
 
 METADATA = "metadata.csv"
 _NOT_AN_IMAGE = "not an image, by its name"
-_CAMERA_SUFFIXES = (".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl")
+_UNREAD_SUFFIXES = (
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".jxl", ".psd", ".dds"),
+    *(".exr", ".hdr", ".dcm", ".nii", ".nii.gz", ".czi", ".nd2", ".lif", ".lsm", ".svs", ".fits"),
+    *(".eps", ".svg", ".ras", ".xbm", ".xpm"),
+)
 
 
 def list_images(path: Path) -> Dataset:
@@ -32,10 +37,17 @@ def list_images(path: Path) -> Dataset:
             images.append(name)
         else:
             skipped[name] = _NOT_AN_IMAGE
-    if photos := [name for name in skipped if name.lower().endswith(_CAMERA_SUFFIXES)]:
-        message = f"Left out {listing(photos, limit=3)}. Convert them to JPEG or PNG."
+    if photos := [name for name in skipped if name.lower().endswith(_UNREAD_SUFFIXES)]:
+        message = f"Left out {listing(photos, limit=3)}. Convert them to JPEG, PNG or TIFF."
         warnings.warn(message, InputWarning, stacklevel=3)
         skipped |= dict.fromkeys(photos, "a format that is not read")
+    if heic := [name for name in images if name.lower().endswith(HEIF_SUFFIXES)]:
+        try:
+            heif_format()
+        except InputError as error:
+            warnings.warn(f"Left out {listing(heic, limit=3)}. {error}", InputWarning, stacklevel=3)
+            skipped |= dict.fromkeys(heic, "needs the heic extra")
+            images = [name for name in images if name not in skipped]
     labels = pd.DataFrame(index=range(len(images)))
     return Dataset(np.empty(len(images)), labels, images, {}, Files(folder, images), skipped)
 

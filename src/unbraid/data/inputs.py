@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -17,9 +17,16 @@ from torch.nn import functional
 
 from unbraid.data import blocks
 from unbraid.data.dataset import Dataset
-from unbraid.data.pictures import ImageSize, height_and_width, load_pictures
-from unbraid.decoding import Picture
+from unbraid.data.pictures import (
+    ImageSize,
+    height_and_width,
+    load_pictures,
+    usual_range,
+    usual_size,
+)
+from unbraid.decoding import Rules
 from unbraid.errors import InputError, InputWarning, listing
+from unbraid.opening import Picture
 
 Inputs: TypeAlias = ArrayLike | Tensor | Dataset | Picture | Sequence[Picture]
 
@@ -42,13 +49,17 @@ class InputFormat:
     black: float
     white: float
     resizes: bool  # whether arrays of another size are resized, as files always are
+    rules: Rules = field(default_factory=Rules)
 
     @classmethod
     def learn(cls, X: Inputs, image_size: ImageSize | None = None) -> tuple[Self, NDArray[Any]]:
         """The format of the training data, and that data as a checked array."""
         size = None if image_size is None else height_and_width(image_size)
         pictures = pictures_in(X, size)
-        array = checked_array(X if pictures is None else load_pictures(pictures, size))
+        rules = X.rules if isinstance(X, Dataset) else Rules(usual_range(pictures or []))
+        if pictures is not None:
+            X = load_pictures(pictures, size or usual_size(pictures), None, rules)
+        array = checked_array(X)
         if len(array) == 1:
             raise InputError("X has 1 sample, and fitting needs several.")
         if array.ndim == 4 and array.shape[3] > 4 >= array.shape[1]:
@@ -62,7 +73,9 @@ class InputFormat:
         axis = 0 if array.ndim == 2 else None
         low, high = (np.atleast_1d(end).astype(float) for end in blocks.extremes(array, axis))
         black, white = _black_and_white(array.dtype, low.min(), high.max())
-        return cls(shape, low.tolist(), high.tolist(), black, white, size is not None), array
+        if array.ndim > 2 and array.dtype != np.uint8 and (black, white) != (0, 1):
+            rules = replace(rules, pixel_range=(black, white))  # Deep files are in these units.
+        return cls(shape, low.tolist(), high.tolist(), black, white, size is not None, rules), array
 
     def joined(self, other: Self) -> Self:
         """A format whose range covers that of ``other`` too, which has the same shape."""
@@ -96,11 +109,11 @@ class InputFormat:
 
     def array(self, X: Inputs, owner: str = "the model") -> NDArray[Any]:
         """``X`` as a checked array in this format's range, with a batch axis."""
-        if isinstance(X, Dataset) and X.files is not None and X.images.shape[1:] == self.shape:
+        if isinstance(X, Dataset) and self._is_read_alike(X):
             return self.from_bytes(X.images)
         pictures = X.files if isinstance(X, Dataset) else pictures_in(X)
         if pictures is not None:
-            return self.from_bytes(load_pictures(pictures, *self.picture_kind()))
+            return self.from_bytes(load_pictures(pictures, *self.picture_kind(), self.rules))
 
         array = checked_array(X)
         if self.is_image and array.shape == self.shape:
@@ -125,7 +138,7 @@ class InputFormat:
         block = torch.from_numpy(blocks.take(array, rows).astype(np.float64))
         if not self.is_image:
             return block
-        return _cover(self.channels_first(block), *self.shape[:2]).contiguous()
+        return _fitted(self.channels_first(block), self.shape[:2], self.rules.pad).contiguous()
 
     def channels_first(self, images: Tensor) -> Tensor:
         """(N, H, W) or (N, H, W, C) in this format's range, as (N, C, H, W) in 0..1."""
@@ -167,6 +180,17 @@ class InputFormat:
     @property
     def _peak(self) -> float:
         return max(-min(self.low), max(self.high))
+
+    def _is_read_alike(self, data: Dataset) -> bool:
+        """Whether its files were decoded as this format would decode them."""
+        own, other = self.rules, data.rules
+        return (
+            data.files is not None
+            and data.images.shape[1:] == self.shape
+            and other.pixel_range in (None, own.pixel_range)  # None if no file is deep
+            and other.pad == own.pad
+            and other.cropped >= own.cropped
+        )
 
     def _check_shape(self, array: NDArray[Any], owner: str) -> None:
         found = array.shape[1:]
@@ -234,12 +258,13 @@ def _black_and_white(dtype: np.dtype[Any], low: float, high: float) -> tuple[flo
     return float(low), float(high if high > low else low + 1)
 
 
-def _cover(images: Tensor, height: int, width: int) -> Tensor:
-    """Scale to cover the size and crop about the centre, as is done to files."""
-    if images.shape[2:] == (height, width):
+def _fitted(images: Tensor, size: tuple[int, ...], pad: bool) -> Tensor:
+    """Scaled, and then cropped or padded about the centre, as is done to files."""
+    if images.shape[2:] == size:
         return images
-    scale = max(height / images.shape[2], width / images.shape[3])
-    size = [round(side * scale) for side in images.shape[2:]]
-    scaled: Tensor = functional.interpolate(images, size, mode="bilinear", antialias=True)
-    top, left = (size[0] - height) // 2, (size[1] - width) // 2
-    return scaled[:, :, top : top + height, left : left + width]
+    scale = (min if pad else max)(size[0] / images.shape[2], size[1] / images.shape[3])
+    sides = [max(1, round(side * scale)) for side in images.shape[2:]]
+    scaled = functional.interpolate(images, sides, mode="bilinear", antialias=True)
+    down, across = size[0] - sides[0], size[1] - sides[1]  # Padding by less than zero crops.
+    top, left = int(down / 2), int(across / 2)
+    return functional.pad(scaled, (left, across - left, top, down - top))

@@ -1,6 +1,7 @@
 """Pictures at their own size and in their own colours, for editing."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
     files = X.files if isinstance(X, Dataset) else pictures_in(X)
     for file in files or ():
         with decoding.trusting_our_limit():
-            found, reasons = decoding.each([file], decoding.whole)
+            found, reasons = decoding.each(
+                [file], partial(decoding.whole, rules=input_format.rules)
+            )
         if reasons:
             raise unreadable([file], reasons, can_skip=False)
         step = (input_format.white - input_format.black) / 255

@@ -40,7 +40,7 @@ class Parts:
         if self.data.files is None:
             return Part(rows, take(self._array, span), {})
         files = self.data.files[span]
-        pixels, reasons = decode_pictures(files, *self.format.picture_kind())
+        pixels, reasons = decode_pictures(files, *self.format.picture_kind(), self.format.rules)
         if reasons and not self.skip_bad:
             raise unreadable(files, reasons, can_skip=len(reasons) < len(self.data))
         kept = np.delete(rows, [*reasons])

@@ -15,6 +15,7 @@ from unbraid.data.names import NameIndex
 from unbraid.data.pair_files import read_pairs
 from unbraid.data.regions import Cropping
 from unbraid.data.vectors import read_vectors
+from unbraid.decoding import Rules
 from unbraid.errors import InputError, listing
 
 FOLDER_FACTOR = "identity"
@@ -35,6 +36,8 @@ def read(
     box_format: str | None = None,
     landmarks: Sequence[str] | None = None,
     margin: float = 0.0,
+    pixel_range: Sequence[float] | None = None,
+    pad: bool = False,
 ) -> Dataset:
     """Read images and what is known about them.
 
@@ -74,10 +77,17 @@ def read(
         spread, and turned so that the second lies straight to the right of the first.
     margin
         Added on every side of a box or of the landmarks' square, as a share of its size.
+    pixel_range
+        The values that stand for black and white in files of more than 8 bits. By default they
+        are measured, once for the whole set.
+    pad
+        Whether a picture of another shape is padded with black, and not cropped.
     """
     cropping = Cropping.asked(box, box_format, landmarks, margin)
     size = None if image_size is None else pictures.height_and_width(image_size)
+    ends = None if pixel_range is None else pictures.checked_range(pixel_range)
     data = survey(source, labels, pattern, pairs, factors, subject, encoding, cropping)
+    data = replace(data, rules=Rules(ends, bool(pad), cropped=bool(cropping)))
     # Pixels come last, so that a mistake in a table shows before the slow part.
     return data if data.files is None else _with_pixels(data, size, skip_bad)
 
@@ -198,11 +208,12 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
 def _with_pixels(data: Dataset, size: tuple[int, int] | None, skip_bad: bool) -> Dataset:
     files = data.files or []
     chosen = size or pictures.usual_size(files)
-    pixels, reasons = pictures.decode_pictures(files, chosen)
+    rules = replace(data.rules, pixel_range=data.rules.pixel_range or pictures.usual_range(files))
+    pixels, reasons = pictures.decode_pictures(files, chosen, None, rules)
     if reasons:
         if len(reasons) == len(data) or not skip_bad:
             raise pictures.unreadable(files, reasons, can_skip=len(reasons) < len(data))
         data = data.without({data.names[row]: why for row, why in reasons.items()})
         if size is None and pictures.usual_size(data.files or []) != chosen:
             return _with_pixels(data, size, skip_bad)  # The bad files had a say in the size.
-    return replace(data, images=pixels)
+    return replace(data, images=pixels, rules=rules)

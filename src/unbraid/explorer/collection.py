@@ -44,7 +44,7 @@ class Collection:
     def image(self, source: Source) -> NDArray[Any]:
         """A batch of one."""
         if source.data is not None and source.row is None:
-            return self.model.as_array(decode_picture(source.data))
+            return self.model.as_array(decode_picture(source.data, self.model.input_format_.rules))
         if source.data is not None or source.row is None:
             raise InputError('An image is {"row": number} or {"data": base64}, and not both.')
         if not 0 <= source.row < len(self.array):

@@ -1,0 +1,167 @@
+"""An image file's header, and on request its content. It must not import PyTorch."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from unbraid.extras import needing_extra
+
+Picture = str | os.PathLike[str] | Image.Image
+
+MAX_PIXELS = 170_000_000  # in one image
+# Pillow goes by content, and would hand PostScript that is named .png to another program.
+_FORMATS = (
+    *("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF"),
+    *("JPEG2000", "QOI", "PCX", "SGI", "DIB", "TGA"),
+)
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+_ORIENTATION_TAG = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+class Opened:
+    """A picture that Pillow has opened."""
+
+    is_inverted = False  # whether zero stands for white in `samples`
+
+    def __init__(self, image: Image.Image, file: IO[bytes] | None = None) -> None:
+        self._image, self._file = image, file
+
+    @property
+    def image(self) -> Image.Image:
+        return self._image
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(height, width) when upright. Pillow gives that of a TIFF upright already."""
+        image = self.image
+        turns = image.format != "TIFF" and image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS
+        return image.size if turns else (image.height, image.width)
+
+    @property
+    def has_more(self) -> bool:
+        """Whether other pages or frames follow. Those in a phone's JPEG are previews."""
+        return self.image.format != "MPO" and getattr(self.image, "is_animated", False)
+
+    @cached_property
+    def is_deep(self) -> bool:
+        """Whether its values are anything but bytes."""
+        return self.image.mode.startswith(("I", "F")) or self.is_deep_colour
+
+    @cached_property
+    def is_deep_colour(self) -> bool:
+        """Whether it has several channels of 16 bits, of which Pillow keeps the top 8."""
+        layouts = [tile.args for tile in getattr(self.image, "tile", [])]
+        deep = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
+        return self._file is not None and any(layout in deep for layout in layouts)
+
+    def samples(self) -> NDArray[Any]:
+        """The values of a deep picture, upright: (H, W), or (H, W, C) with any alpha last."""
+        if self._file and self.is_deep_colour:
+            return _upright(_by_opencv(self._file), self.image.getexif().get(_ORIENTATION_TAG, 1))
+        return np.asarray(ImageOps.exif_transpose(self.image))
+
+
+class _ScientificTiff(Opened):
+    """Pillow refuses or misreads most types of number that a TIFF can hold."""
+
+    def __init__(self, page: tifffile.TiffPage, has_more: bool, file: IO[bytes]) -> None:
+        self._page, self._has_more, self._source = page, has_more, file
+        self._orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
+        self._is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB
+        self.is_deep, self.is_deep_colour = True, self._is_colour and page.dtype == np.uint16
+        self.is_inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+
+    @property
+    def image(self) -> Image.Image:
+        return Image.open(self._source, formats=_FORMATS)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        height, width = self._page.imagelength, self._page.imagewidth
+        return (width, height) if self._orientation in _SIDEWAYS else (height, width)
+
+    @property
+    def has_more(self) -> bool:
+        return self._has_more or self._page.samplesperpixel > self._n_channels
+
+    @property
+    def _n_channels(self) -> int:
+        is_alpha = [kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in self._page.extrasamples]
+        return (3 if self._is_colour else 1) + any(is_alpha[:1])
+
+    def samples(self) -> NDArray[Any]:
+        page, codecs = self._page, tifffile.TIFF
+        has_codec = page.compression in codecs.DECOMPRESSORS and page.bitspersample % 8 == 0
+        if not (has_codec and page.predictor in codecs.UNPREDICTORS):  # LZW, above all.
+            if self._is_colour:
+                return _by_opencv(self._source)  # It turns a TIFF upright itself.
+            return np.asarray(ImageOps.exif_transpose(self.image))
+        # The axes are planes, depth, rows, columns and channels.
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        values = np.concatenate([*planes], axis=-1)[..., : self._n_channels]
+        return _upright(values[..., 0] if self._n_channels == 1 else values, self._orientation)
+
+
+@contextmanager
+def opening(picture: Picture | io.BytesIO) -> Iterator[Opened]:
+    """Raises Pillow's errors, for a file that is no image or is too large."""
+    if isinstance(picture, Image.Image):
+        yield Opened(picture)
+        return
+    # Given a path, Pillow maps the file, and scrambles a TIFF that is stored sideways.
+    with picture if isinstance(picture, io.BytesIO) else Path(picture).open("rb") as file:
+        start = file.read(12)
+        file.seek(0)
+        opened = _scientific_tiff(file) if start.startswith(_TIFF_STARTS) else None
+        if opened is None:
+            more = [heif_format()] if start.endswith(_HEIF_BRANDS) else []
+            opened = Opened(Image.open(file, formats=[*_FORMATS, *more]), file)
+            if opened.image.width * opened.image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+        yield opened
+
+
+def heif_format() -> str:
+    """Teaches Pillow HEIC, and gives its name for it."""
+    with needing_extra("heic", "Reading HEIC"):
+        import pi_heif
+    pi_heif.register_heif_opener()
+    return "HEIF"
+
+
+def _scientific_tiff(file: IO[bytes]) -> Opened | None:
+    pages, kinds = tifffile.TiffFile(file).pages, tifffile.PHOTOMETRIC
+    page = pages.first
+    is_plain = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
+    if not is_plain or page.dtype is None or page.dtype in (np.uint8, np.bool_):
+        return None
+    if page.size > MAX_PIXELS * min(page.samplesperpixel, 4):
+        raise Image.DecompressionBombError
+    return _ScientificTiff(page, pages.is_multipage, file)
+
+
+def _by_opencv(file: IO[bytes]) -> NDArray[Any]:
+    import cv2
+
+    file.seek(0)
+    values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None or values.ndim != 3:
+        raise ValueError("it is truncated, or its compression is not supported")
+    return values[..., [2, 1, 0, 3][: values.shape[2]]]
+
+
+def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    values = values.swapaxes(0, 1) if orientation in _SIDEWAYS else values
+    down, across = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return values[::down, ::across]
