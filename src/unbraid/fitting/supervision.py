@@ -11,7 +11,7 @@ from unbraid.fitting.defaults import OTHER_UNITS, SUBJECT_UNITS
 
 FREE_GROUP = "rest"
 UNNAMED_FACTOR = "label"
-_SUBJECT_NAMES = ("identity", "id", "subject", "person")
+SUBJECT_NAMES = ("identity", "id", "subject", "person")
 
 
 class Supervision(NamedTuple):
@@ -85,7 +85,7 @@ def usual_subject(factors: Mapping[str, Factor]) -> str:
     def rank(name: str) -> tuple[bool, bool, int]:
         repeated = int((factors[name].set_sizes > 1).sum())
         is_possible = repeated > 0 and factors[name].numbers is None
-        return is_possible, name.casefold() in _SUBJECT_NAMES, repeated
+        return is_possible, name.casefold() in SUBJECT_NAMES, repeated
 
     return max(factors, key=rank)
 
