@@ -120,7 +120,7 @@ def test_a_model_within_a_model_within_a_gallery_is_migrated_by_its_own_version(
     write_archive(tmp_path / "mixed", read_archive(FIXTURES / "v1-gallery-stacked.unbraid"))
     unbraid.load(tmp_path / "mixed").save(tmp_path / "new")
     assert read_archive(tmp_path / "new").settings["model"]["version"] == FORMAT_VERSION
-    for gallery in map(unbraid.load, tmp_path.iterdir()):
+    for gallery in map(unbraid.load, [tmp_path / "mixed", tmp_path / "new"]):
         assert_allclose(gallery.search(X, 5).scores, expected["scores"], atol=1e-4)
         assert_allclose(gallery.model.relation(X, X[::-1], 2), expected["relations"], atol=1e-4)
 

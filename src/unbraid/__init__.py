@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unbraid.errors import DivergenceError, InputError, InputWarning
 
 if TYPE_CHECKING:
-    from unbraid.catalogue import Gallery, Hit, Hits, NeighborsClassifier, load
+    from unbraid.catalogue import Gallery, Hit, Hits, NeighborsClassifier, editing, load
     from unbraid.data import Dataset, read
     from unbraid.estimators import RBM, Checkpoint, Disentangler, Matcher, Verification
     from unbraid.evaluation import Summary, inspect
@@ -31,6 +31,7 @@ __all__ = [
     "Summary",
     "Verification",
     "distributed",
+    "editing",
     "evaluate",
     "inspect",
     "load",

@@ -35,7 +35,8 @@ def refuses(run, tmp_path):
     """Asserts that a command gets one message, and changes no file."""
 
     def files():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+        found = (path for path in tmp_path.rglob("*") if path.suffix != ".lock")
+        return {path: path.read_bytes() for path in found if path.is_file()}
 
     def refuses(command, message):
         before = files()

@@ -2,7 +2,7 @@
 
 from unbraid.catalogue.gallery import Gallery
 from unbraid.catalogue.hits import Hit, Hits
-from unbraid.catalogue.loading import load
+from unbraid.catalogue.loading import editing, load
 from unbraid.catalogue.neighbours import NeighborsClassifier
 
-__all__ = ["Gallery", "Hit", "Hits", "NeighborsClassifier", "load"]
+__all__ = ["Gallery", "Hit", "Hits", "NeighborsClassifier", "editing", "load"]

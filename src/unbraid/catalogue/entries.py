@@ -4,8 +4,8 @@ import hashlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,8 @@ from torch import Tensor
 
 from unbraid.data import Dataset, InputFormat, Inputs
 from unbraid.data.blocks import ArrayBuilder, blocks
+from unbraid.data.factors import Label
+from unbraid.data.pictures import SUFFIXES
 from unbraid.errors import InputError, listing
 from unbraid.imaging import resize
 
@@ -29,18 +31,29 @@ class Entry:
     digest: bytes  # of its pixels as the model read them
     start: str | None  # its source, without the name if that follows
     name_follows: bool
+    label: Label | None = None  # the subject that it came with
+    subject: Label | None = None  # the same, unless that has been renamed or merged
 
     @classmethod
-    def of(cls, name: str, digest: bytes, source: str | None) -> Self:
+    def of(cls, name: str, digest: bytes, source: str | None, label: Label | None) -> Self:
         start = source and sys.intern(source.removesuffix(name))
-        return cls(name, digest, start, start != source)
+        return cls(name, digest, start, start != source, label, label)
 
     @classmethod
-    def from_json(cls, name: str, digest: str, source: str | None) -> Self:
-        return cls.of(name, bytes.fromhex(digest), source)
+    def from_json(
+        cls,
+        name: str,
+        digest: str,
+        source: str | None,
+        label: Label | None = None,
+        *renamed: Label,
+    ) -> Self:
+        entry = cls.of(name, bytes.fromhex(digest), source, label)
+        return replace(entry, subject=renamed[0]) if renamed else entry
 
-    def to_json(self) -> list[str | None]:
-        return [self.name, self.digest.hex(), self.source]
+    def to_json(self) -> list[Label | None]:
+        labels = dict.fromkeys([] if self.subject is None else [self.label, self.subject])
+        return [self.name, self.digest.hex(), self.source, *labels]
 
     @property
     def source(self) -> str | None:
@@ -48,13 +61,41 @@ class Entry:
         return f"{self.start}{self.name}" if self.name_follows else self.start
 
 
-def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> list[Entry]:
+class Originals:
+    """Tells which images' own files have changed. A file is read again only if it was touched."""
+
+    def __init__(self, input_format: InputFormat) -> None:
+        self._format = input_format
+        self._read: dict[str, tuple[tuple[int, ...], bytes]] = {}
+
+    def outdated(self, entries: Iterable[Entry]) -> list[str]:
+        """The names of those that have changed or gone. A row of an array has no file."""
+        return [
+            name
+            for name, entry in {entry.name: entry for entry in entries if entry.start}.items()
+            if (source := entry.source)
+            and Path(source).suffix.lower() in SUFFIXES
+            and self._digest(source) != entry.digest
+        ]
+
+    def _digest(self, source: str) -> bytes | None:
+        try:
+            status = Path(source).stat()
+            stamp = status.st_mtime_ns, status.st_ctime_ns, status.st_size
+            if source not in self._read or self._read[source][0] != stamp:
+                self._read[source] = stamp, next(digests(self._format.array(source)))
+        except (OSError, InputError):
+            return None
+        return self._read[source][1]
+
+
+def describe(
+    X: Inputs, array: NDArray[Any], names: Iterable[object] | None, labels: list[Label | None]
+) -> list[Entry]:
     """An entry for each row. By default the names are those of a `Dataset`, or the paths."""
-    files = X.files if isinstance(X, Dataset) else _paths(X)
-    if names is None:
-        if not (isinstance(X, Dataset) or files):
-            raise InputError("Give a name for each image: gallery.add(X, names).")
-        names = X.names if isinstance(X, Dataset) else files
+    files = files_of(X)
+    if names is None and (names := names_of(X)) is None:
+        raise InputError("Give a name for each image: gallery.add(X, names).")
     checked = as_names(names)
     if len(checked) != len(array):
         raise InputError(f"There are {len(array)} images, but {len(checked)} names.")
@@ -62,7 +103,18 @@ def describe(X: Inputs, array: NDArray[Any], names: Iterable[object] | None) -> 
     # A region of a file is not the file, and could never be found up to date with it.
     whole: Iterable[object] = files or [None] * len(array)
     sources = [str(absolute(file)) if isinstance(file, Path) else None for file in whole]
-    return [Entry.of(*parts) for parts in zip(checked, digests(array), sources, strict=True)]
+    rows = zip(checked, digests(array), sources, labels, strict=True)
+    return [Entry.of(*parts) for parts in rows]
+
+
+def names_of(X: Inputs) -> list[str] | None:
+    """Those of a `Dataset`, or the paths."""
+    return X.names if isinstance(X, Dataset) else as_names(p) if (p := files_of(X)) else None
+
+
+def are_row_numbers(names: Iterable[str]) -> bool:
+    """As the reader names the rows of an array that has no names of its own."""
+    return all(name == str(row) for row, name in enumerate(names))
 
 
 def check_distinct(names: list[str]) -> None:
@@ -110,7 +162,9 @@ def make_thumbnails(array: NDArray[Any], input_format: InputFormat, shape: torch
     return torch.from_numpy(builder.finish())
 
 
-def _paths(X: Inputs) -> list[Path] | None:
+def files_of(X: Inputs) -> Sequence[object] | None:
+    if isinstance(X, Dataset):
+        return X.files
     items: Any = [X] if isinstance(X, str | os.PathLike) else X
     if not (isinstance(items, list | tuple) or getattr(items, "ndim", None) == 1):
         return None

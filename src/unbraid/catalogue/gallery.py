@@ -1,35 +1,40 @@
 """`Gallery`: named images, searched by what a model has learned."""
 
 import copy
-import itertools
 import os
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+import threading
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from unbraid.catalogue.contents import Contents
 from unbraid.catalogue.entries import (
     Entry,
+    Originals,
     absolute,
+    are_row_numbers,
     as_names,
     describe,
-    digests,
-    make_thumbnails,
     thumbnail_shape,
 )
 from unbraid.catalogue.hits import Hits
-from unbraid.catalogue.indexes import appended, empty_index
-from unbraid.catalogue.scanning import NOTHING, Encoded, scan
+from unbraid.catalogue.indexes import empty_index
+from unbraid.catalogue.scanning import keeping_subjects, scan
+from unbraid.catalogue.subjects import as_subject, subjects_of
 from unbraid.data import Inputs, Parts, survey
-from unbraid.errors import InputError, check_count, listing
+from unbraid.data.factors import Label
+from unbraid.errors import InputError, InputWarning, check_count, listing
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
 from unbraid.estimators.verdicts import choose_threshold
-from unbraid.storage import Archive, write_archive
+from unbraid.storage import Archive, locked, revision, write_archive
 
 _MODELS: dict[str, type[Disentangler | Matcher]] = {
     kind._kind: kind for kind in (Disentangler, Matcher)
@@ -49,7 +54,8 @@ class Gallery:
 
     ``factor`` is what hits share with the query; by default the model's own. The gallery keeps
     the model as it is now, whatever is fitted later, and a small copy of each image for contact
-    sheets unless ``thumbnails`` is false. A call that fails changes nothing.
+    sheets unless ``thumbnails`` is false. A call that fails changes nothing, and any number of
+    threads may share a gallery.
     """
 
     _kind = "gallery"
@@ -63,77 +69,135 @@ class Gallery:
             )
         self.factor = model._factor(factor)
         self.model = copy.copy(model)  # Enough: a fit replaces attributes, and alters none.
-        self._index = empty_index(self.model, self.factor)
-        self._entries: list[Entry] = []
-        shape = thumbnail_shape(self._index.item_format) if thumbnails else (0,)
-        self._thumbnails = torch.empty(0, *shape, dtype=torch.uint8)
+        index = empty_index(self.model, self.factor)
+        shape = thumbnail_shape(index.item_format) if thumbnails else (0,)
+        # A reader takes the contents once. A writer replaces them, while it holds the lock.
+        self._contents, self._writing = Contents.empty(index, shape), threading.RLock()
+        self._originals = Originals(index.item_format)
+        self._revisions: dict[Path, str | None] = {}  # of its files, when last read or written
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_writing": None, "_revisions": dict(self._revisions)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _writing=threading.RLock())
 
     @property
     def names(self) -> list[str]:
-        return [entry.name for entry in self._entries]
+        return [entry.name for entry in self._contents]
+
+    @property
+    def subjects(self) -> list[Label | None]:
+        """Each image's subject, in the order of `names`. None where it is unknown."""
+        return [entry.subject for entry in self._contents]
 
     @property
     def has_thumbnails(self) -> bool:
-        return self._thumbnails.ndim > 2
+        return self._contents.thumbnails.rows.ndim > 2
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._contents)
 
     def __contains__(self, name: object) -> bool:
-        return str(name) in self._rows
+        return self._contents.find(str(name)) is not None
 
     def __repr__(self) -> str:
         return f"Gallery({len(self)} images, {type(self.model).__name__}, factor={self.factor!r})"
 
     def add(
-        self, X: Inputs, names: Iterable[object] | None = None, *, replace: bool = False
+        self,
+        X: Inputs,
+        names: Iterable[object] | None = None,
+        *,
+        subjects: ArrayLike | None = None,
+        replace: bool = False,
     ) -> Self:
         """Add images. Files and a `Dataset` have their own ``names``; any others need them.
 
         Names are kept as text. One that is already here is an error, unless ``replace``.
+        ``subjects`` has one for each image, or is one for all. A `Dataset` brings its own.
         """
-        array = self._index.as_items(X)
-        entries = describe(X, array, names)
-        taken = [entry.name for entry in entries if entry.name in self._rows]
-        if taken and not replace:
-            raise InputError(
-                f"The gallery already has {listing(taken)}. Use replace=True, or other names."
-            )
-        self._change(taken, self._encoded(entries, array))
+        array = self._contents.index.as_items(X)
+        labels = subjects_of(X, subjects, len(array), self.model, self.factor)
+        added = self._contents.encode(describe(X, array, names, labels), array)
+        with self._writing:
+            if names is None and not replace:
+                added = added._replace(entries=self._renumbered(added.entries))
+            taken = [entry.name for entry in added.entries if entry.name in self]
+            if taken and not replace:
+                raise InputError(
+                    f"The gallery already has {listing(taken)}. Use replace=True, or other names."
+                )
+            self._contents = self._contents.changed(taken, added)
         return self
 
     def remove(self, names: Iterable[object] | str) -> Self:
         """Take images out."""
-        self._change(self._known(names), NOTHING)
+        with self._writing:
+            self._contents = self._contents.changed(as_names(names))
         return self
 
+    def rename_subject(self, subject: object, name: object) -> Self:
+        """Give a subject a name that no other has."""
+        with self._writing:
+            if (new := str(as_subject(name))) != str(subject) and new in self._contents.subjects:
+                raise InputError(f"There is a subject called {new!r} already. Merge the two.")
+            return self.merge_subjects([subject], name)
+
+    def merge_subjects(self, subjects: Iterable[object] | str, into: object) -> Self:
+        """Make one subject of several. ``into`` may be one of them, another, or a new name."""
+        with self._writing:
+            entries, name = [*self._contents], as_subject(into)
+            for row in self._contents.rows_of_subjects(as_names(subjects)):
+                entries[row] = replace(entries[row], subject=name)
+            self._contents = self._contents.described(entries)
+        return self
+
+    def remove_subjects(self, subjects: Iterable[object] | str) -> Self:
+        """Take out every image of these subjects."""
+        with self._writing:
+            rows = self._contents.rows_of_subjects(as_names(subjects))
+            return self.remove([self._contents[row].name for row in rows])
+
     def update(
-        self, source: str | os.PathLike[str], pattern: str | None = None, *, skip_bad: bool = False
+        self,
+        source: str | os.PathLike[str],
+        pattern: str | None = None,
+        *,
+        labels: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+        skip_bad: bool = False,
     ) -> Changes:
         """Bring the gallery up to date with a folder, an image or an array file.
 
         New and changed images are encoded, and those that have gone from ``source`` are removed.
-        Images from elsewhere stay. ``pattern`` and ``skip_bad`` are as for `unbraid.read`.
+        Images from elsewhere stay. The other arguments are as for `unbraid.read`, and so subjects
+        come from sub-folders, ``pattern`` or ``labels``.
         """
-        root, old = absolute(source), {entry.name: entry for entry in self._entries}
-        data = survey(source, pattern=pattern, factors=[], subject=self.model.subject_)
-        parts = Parts(data, self._index.item_format, skip_bad=skip_bad)
-        found, fresh = scan(parts, str(root), old, self._encoded)
-        self._check_clashes([(old[entry.name], entry) for entry in found if entry.name in old])
-        present = {entry.name for entry in found if entry.name in old}
-        removed = [
-            name
-            for name, entry in old.items()
-            if name not in present
-            and entry.source is not None
-            and Path(entry.source).is_relative_to(root)
-            and (data.files is None or not Path(entry.source).exists())
-        ]
-        changed = [entry.name for entry in fresh.entries if entry.name in old]
-        self._change(removed + changed, fresh)
-        for entry in found:
-            if entry.name in old:  # An unchanged image may have moved with its folder.
-                self._entries[self._rows[entry.name]] = entry
+        root = absolute(source)
+        data = survey(source, labels, pattern, subject=self.model.subject_, encoding=encoding)
+        parts = Parts(data, self._contents.index.item_format, skip_bad=skip_bad)
+        subjects = subjects_of(data, None, len(data), self.model, self.factor)
+        if labels is not None and all(subject is None for subject in subjects):
+            raise InputError(f"{labels} needs a column {self.factor!r} that names the subjects.")
+        with self._writing:
+            old = {entry.name: entry for entry in self._contents}
+            found, fresh = scan(parts, str(root), old, subjects, self._contents.encode)
+            present = {entry.name for entry in found if entry.name in old}
+            removed = [
+                name
+                for name, entry in old.items()
+                if name not in present
+                and entry.source is not None
+                and Path(entry.source).is_relative_to(root)
+                and (data.files is None or not Path(entry.source).exists())
+            ]
+            changed = [entry.name for entry in fresh.entries if entry.name in old]
+            contents = self._contents.changed(removed + changed, fresh)
+            if old:  # An unchanged image may have moved with its folder, or have a new label.
+                now = {entry.name: entry for entry in keeping_subjects(found, old, root)}
+                contents = contents.described([now.get(entry.name, entry) for entry in contents])
+            self._contents = contents
         return Changes([entry.name for entry in found if entry.name not in old], changed, removed)
 
     def search(
@@ -142,18 +206,23 @@ class Gallery:
         """The ``k`` best images for each query, or all of them if there are fewer.
 
         Scores are exactly the model's ``similarity``. A large gallery under a `Matcher` scores a
-        shortlist, and so may now and then miss a hit; ``exhaustive`` scores every image.
+        shortlist, and so may now and then miss a hit; ``exhaustive`` scores every image. Hits whose
+        files have changed or gone are named in a warning.
         """
-        k = min(check_count("k", k), len(self))
+        contents = self._contents
+        k = min(check_count("k", k), len(contents))
         if not k:
             raise InputError("The gallery is empty. Add images before searching it.")
         calibration = self.model.calibration_.get(self.factor)
         if calibration or threshold is not None:
             threshold = choose_threshold(self.factor, calibration, threshold)
-        scores, rows = (
-            t.numpy() for t in self._index.search(self.model.as_array(Q), k, exhaustive)
-        )
-        names = [self._entries[row].name for row in rows.ravel().tolist()]
+        queries = contents.index.encode_queries(Q)
+        scores, rows = (part.numpy() for part in contents.index.search(queries, k, exhaustive))
+        entries = [contents[row] for row in rows.ravel().tolist()]
+        if outdated := self._originals.outdated(entries):
+            message = f"Changed or deleted since they were indexed: {listing(outdated)}."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        names = [entry.name for entry in entries]
         return Hits(
             np.array(names, dtype=object).reshape(rows.shape),
             scores,
@@ -167,12 +236,14 @@ class Gallery:
         """The small copies of these images."""
         if not self.has_thumbnails:
             raise InputError("This gallery keeps no pictures to show.")
-        return self._thumbnails[[self._rows[name] for name in self._known(names)]].numpy()
+        contents = self._contents
+        return contents.thumbnails.rows[contents.rows(as_names(names))].numpy()
 
     def outdated(self, names: Iterable[object] | None = None) -> list[str]:
         """Those of these images, by default all, whose own files have since changed or gone."""
-        chosen = self._rows if names is None else dict.fromkeys(self._known(names))
-        return [name for name in chosen if self._is_outdated(self._entries[self._rows[name]])]
+        contents = self._contents
+        rows = range(len(contents)) if names is None else contents.rows(as_names(names))
+        return self._originals.outdated(contents[row] for row in rows)
 
     def was_built_by(self, model: object) -> bool:
         """Whether ``model`` has the weights, inputs and thresholds of this gallery's own."""
@@ -191,68 +262,47 @@ class Gallery:
             )
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Store the gallery and its model for `unbraid.load`. A failure leaves the old file."""
-        settings = {"factor": self.factor, "entries": self._entries}
-        archive = Archive(self._kind, settings, {"thumbnails": self._thumbnails})
-        archive.put("index", self._index.tensors())
-        archive.nest("model", self.model._to_archive())
-        write_archive(path, archive)
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the gallery and its model for `unbraid.load`. A failure leaves the old file.
+
+        If another has changed the file since this gallery was loaded from it or saved to it, that
+        is an error, unless ``overwrite``. Within `unbraid.editing` it cannot happen.
+        """
+        with locked(path), self._writing:
+            target, contents = Path(path).resolve(), self._contents
+            found = revision(path)
+            if found and found != self._revisions.get(target, found) and not overwrite:
+                raise InputError(
+                    f"{path} has changed since this gallery read or wrote it, and saving would "
+                    "undo that. Make your changes within unbraid.editing(path), save under "
+                    "another name, or pass overwrite=True."
+                )
+            settings = {"factor": self.factor, "entries": [*contents]}
+            archive = Archive(self._kind, settings, {"thumbnails": contents.thumbnails.rows})
+            archive.put("index", contents.index.tensors())
+            archive.nest("model", self.model._to_archive())
+            write_archive(path, archive)
+            self._revisions[target] = revision(path)
 
     @classmethod
     def _from_archive(cls, archive: Archive, module: torch.nn.Module | None = None) -> Self:
         stored = archive.nested("model")
         model = _MODELS[stored.kind]._from_archive(stored, module)
         gallery = cls(model, archive.settings["factor"])
-        gallery._index = gallery._index.restored(archive.under("index"))
-        gallery._thumbnails = archive.tensors["thumbnails"]
-        gallery._name([Entry.from_json(*entry) for entry in archive.settings["entries"]])
-        if not len(gallery._rows) == len(gallery._index.codes) == len(gallery._thumbnails):
-            raise ValueError("its names, codes and pictures differ in number")
+        gallery._contents = Contents.of(
+            [Entry.from_json(*entry) for entry in archive.settings["entries"]],
+            gallery._contents.index.restored(archive.under("index")),
+            archive.tensors["thumbnails"],
+        )
         return gallery
 
-    def _encoded(self, entries: list[Entry], array: NDArray[Any]) -> Encoded:
-        pictures = make_thumbnails(array, self._index.item_format, self._thumbnails.shape[1:])
-        return Encoded(entries, self._index.encode(array), pictures)
-
-    def _change(self, dropped: Sequence[str], added: Encoded) -> None:
-        kept = torch.ones(len(self), dtype=torch.bool)
-        kept[[self._rows[name] for name in dropped]] = False
-        rows = kept if dropped else slice(None)
-        index = self._index.changed(rows, added.codes if added.entries else self._index.codes[:0])
-        self._index, self._thumbnails = index, appended(self._thumbnails[rows], added.thumbnails)
-        self._name([*itertools.compress(self._entries, kept.tolist()), *added.entries])
-
-    def _name(self, entries: list[Entry]) -> None:
-        self._entries = entries
-        vars(self).pop("_rows", None)
-
-    @cached_property
-    def _rows(self) -> dict[str, int]:
-        """Made when first needed, since indexing and searching do without."""
-        return {entry.name: row for row, entry in enumerate(self._entries)}
-
-    def _known(self, names: object) -> list[str]:
-        checked = as_names(names)
-        if unknown := [name for name in checked if name not in self._rows]:
-            raise InputError(f"The gallery has no image called {listing(unknown)}.")
-        return checked
-
-    def _is_outdated(self, entry: Entry) -> bool:
-        if entry.source is None or entry.source.lower().endswith(".npz"):
-            return False
-        try:
-            return next(digests(self._index.as_items(entry.source))) != entry.digest
-        except InputError:
-            return True
-
-    @staticmethod
-    def _check_clashes(pairs: list[tuple[Entry, Entry]]) -> None:
-        """Two folders may each hold a ``1.png``, and one must not overwrite the other."""
-        if clashes := [
-            old.name for old, new in pairs if old.source != new.source and old.digest != new.digest
-        ]:
-            raise InputError(
-                f"The gallery has other images, from elsewhere, called {listing(clashes)}. "
-                "Remove those first, or index a folder that holds both sets."
-            )
+    def _renumbered(self, entries: list[Entry]) -> list[Entry]:
+        """Where another array's rows have these numbers for names, the next that are free."""
+        contents = self._contents
+        if not are_row_numbers(entry.name for entry in entries):
+            return entries
+        others = ((contents.find(entry.name), entry) for entry in entries)
+        if all(row is None or contents[row].digest == entry.digest for row, entry in others):
+            return entries
+        free = islice((str(n) for n in count(len(contents)) if n not in self), len(entries))
+        return [replace(entry, name=name) for entry, name in zip(entries, free, strict=True)]

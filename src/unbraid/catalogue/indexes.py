@@ -1,6 +1,7 @@
 """The codes of a gallery's items, and the finding of each query's best ones, for each model.
 
-An index never changes: adding or removing items gives a new one, so a failure loses nothing.
+An index never changes: adding or removing items gives a new one. So a failure loses nothing, and
+a search in one thread is not disturbed by a change in another.
 """
 
 import copy
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.catalogue.growing import Growing
 from unbraid.catalogue.ranking import top_columns
 from unbraid.catalogue.shortlist import (
     N_ANCHORS,
@@ -40,9 +42,16 @@ _SKETCH_SAMPLE = 3000
 
 @dataclass(frozen=True, eq=False)
 class Index(ABC):
-    """Rows of ``codes`` are items. Queries and items are arrays that the model has checked."""
+    """Rows of ``codes`` are items. Queries are codes too, which `encode_queries` gives."""
 
-    codes: Tensor
+    _codes: Growing
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    @property
+    def codes(self) -> Tensor:
+        return self._codes.rows
 
     @property
     @abstractmethod
@@ -56,14 +65,15 @@ class Index(ABC):
     def encode(self, items: NDArray[Any]) -> Tensor:
         """The rows of ``codes`` that these items would have."""
 
-    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
-        """The rows ``kept``, followed by the codes ``new``."""
-        return replace(self, codes=appended(self.codes[kept], new))
+    @abstractmethod
+    def encode_queries(self, Q: Inputs) -> Tensor: ...
+
+    def changed(self, kept: Tensor | None, new: Tensor) -> Self:
+        """The rows of the mask ``kept``, by default all, followed by the codes ``new``."""
+        return replace(self, _codes=self._codes.changed(kept, new))
 
     @abstractmethod
-    def _search_block(
-        self, queries: NDArray[Any], k: int, exhaustive: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         """As `search`, for at most `_QUERY_BLOCK` queries."""
 
     def tensors(self) -> dict[str, Tensor]:
@@ -72,17 +82,13 @@ class Index(ABC):
 
     def restored(self, tensors: Mapping[str, Tensor]) -> Self:
         """This empty index, filled from storage."""
-        return replace(
-            self, codes=tensors["codes"].view(len(tensors["codes"]), self.codes.shape[1])
-        )
+        codes = tensors["codes"].view(len(tensors["codes"]), self.codes.shape[1])
+        return replace(self, _codes=self._codes.changed(None, codes))
 
     @torch.no_grad()
-    def search(self, queries: NDArray[Any], k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
+    def search(self, queries: Tensor, k: int, exhaustive: bool = False) -> tuple[Tensor, Tensor]:
         """Each query's best scores and their rows, both (queries, k), best first."""
-        blocks = [
-            self._search_block(queries[start : start + _QUERY_BLOCK], k, exhaustive)
-            for start in range(0, len(queries), _QUERY_BLOCK)
-        ]
+        blocks = [self._search_block(part, k, exhaustive) for part in queries.split(_QUERY_BLOCK)]
         scores, rows = zip(*blocks, strict=True)
         return torch.cat(scores), torch.cat(rows)
 
@@ -118,10 +124,11 @@ class CosineIndex(Index):
         codes = (unit_rows(self.model._encode(part)[self.factor]) for part in parts)
         return torch.from_numpy(concatenated(codes, len(items)))
 
-    def _search_block(
-        self, queries: NDArray[Any], k: int, exhaustive: bool
-    ) -> tuple[Tensor, Tensor]:
-        codes = self.encode(queries).to(self.model._device)
+    def encode_queries(self, Q: Inputs) -> Tensor:
+        return self.encode(self.as_items(Q))
+
+    def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
+        codes = queries.to(self.model._device)
         return self._scan(lambda rows: codes @ self.codes[rows].to(codes).T, k)
 
 
@@ -131,7 +138,7 @@ class MatcherIndex(Index):
 
     model: Matcher
     sketcher: Sketcher | None = None
-    sketches: Tensor | None = None
+    sketches: Growing | None = None
     newcomers: int = 0  # items that were added after the sketcher was fitted
 
     @property
@@ -144,21 +151,36 @@ class MatcherIndex(Index):
     def encode(self, items: NDArray[Any]) -> Tensor:
         return torch.from_numpy(self.model._visible(items, second=True))
 
+    def encode_queries(self, Q: Inputs) -> Tensor:
+        return torch.from_numpy(self.model._visible(self.model.as_array(Q)))
+
     @torch.no_grad()
-    def changed(self, kept: Tensor | slice, new: Tensor) -> Self:
-        codes, newcomers = appended(self.codes[kept], new), self.newcomers + len(new)
+    def changed(self, kept: Tensor | None, new: Tensor) -> Self:
+        codes, newcomers = self._codes.changed(kept, new), self.newcomers + len(new)
+        # What searches have worked out for the old items is handed on.
+        ready = vars(self)
         if len(codes) < _MIN_SKETCHED:
-            return type(self)(codes, self.model)
+            index = type(self)(codes, self.model)
         # Once most items are newer than the sketcher, it may no longer describe them.
-        if self.sketcher is None or self.sketches is None or 2 * newcomers > len(codes):
-            return type(self)(codes, self.model, *self._sketch_afresh(codes))
-        sketches = torch.cat([self.sketches[kept], self._sketch(self.sketcher, new)])
-        return type(self)(codes, self.model, self.sketcher, sketches, newcomers)
+        elif self.sketcher is None or self.sketches is None or 2 * newcomers > len(codes):
+            index = type(self)(codes, self.model, *self._sketch_afresh(codes.rows))
+        else:
+            added = self._sketch(self.sketcher, new)
+            sketches = self.sketches.changed(kept, added)
+            index = type(self)(codes, self.model, self.sketcher, sketches, newcomers)
+            if "_shortlist" in ready:
+                shortlist, probes = ready["_shortlist"]
+                vars(index)["_shortlist"] = shortlist.changed(kept, added), probes
+        if "_halves" in ready:
+            halves = self._half(new) if len(new) else self._items.rows(slice(0))
+            parts = zip(self._halves, halves, strict=True)
+            vars(index)["_halves"] = [old.changed(kept, part) for old, part in parts]
+        return index
 
     def tensors(self) -> dict[str, Tensor]:
         if self.sketcher is None or self.sketches is None:
             return super().tensors()
-        counted = {"sketches": self.sketches, "newcomers": torch.tensor(self.newcomers)}
+        counted = {"sketches": self.sketches.rows, "newcomers": torch.tensor(self.newcomers)}
         return super().tensors() | self.sketcher._asdict() | counted
 
     def restored(self, tensors: Mapping[str, Tensor]) -> Self:
@@ -166,14 +188,12 @@ class MatcherIndex(Index):
         if "sketches" not in tensors:
             return index
         sketcher = Sketcher(*(tensors[name] for name in Sketcher._fields))
-        sketches = tensors["sketches"].view(len(index.codes), sketcher.basis.shape[1])
-        return type(self)(index.codes, self.model, sketcher, sketches, int(tensors["newcomers"]))
+        sketches = Growing.of(tensors["sketches"].view(len(index), sketcher.basis.shape[1]))
+        return type(self)(index._codes, self.model, sketcher, sketches, int(tensors["newcomers"]))
 
-    def _search_block(
-        self, queries: NDArray[Any], k: int, exhaustive: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         score, device = self.model._network.score, self.model._device
-        first = score.first(torch.as_tensor(self.model._visible(queries), device=device))
+        first = score.first(queries.to(device))
         # A search takes about four rounds, so a long one might as well score everything.
         if exhaustive or self._shortlist is None or 10 * round_size(k) > len(self.codes):
             return self._scan(lambda rows: score.table(first, self._items.rows(rows)), k)
@@ -190,9 +210,13 @@ class MatcherIndex(Index):
         scores, rows = zip(*found, strict=True)
         return torch.cat(scores), torch.cat(rows)
 
-    @cached_property
+    @property
     def _items(self) -> Half:
-        return self._half(self.codes)
+        return Half(*(part.rows for part in self._halves))
+
+    @cached_property
+    def _halves(self) -> list[Growing]:
+        return [*map(Growing.of, self._half(self.codes))]
 
     def _half(self, codes: Tensor) -> Half:
         return self.model._network.score.second(codes.to(self.model._device))
@@ -201,12 +225,10 @@ class MatcherIndex(Index):
     def _shortlist(self) -> tuple[Shortlist, Half] | None:
         if (sketcher := self.sketcher) is None or self.sketches is None:
             return None
-        shortlist = Shortlist(
-            self.sketches, self._sketch(sketcher, sketcher.probes), sketcher.noise
-        )
-        return shortlist, self._half(sketcher.probes)
+        shortlist = Shortlist(self._sketch(sketcher, sketcher.probes), sketcher.noise)
+        return shortlist.changed(None, self.sketches.rows), self._half(sketcher.probes)
 
-    def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Tensor]:
+    def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Growing]:
         order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
         sample, others = order.tensor_split([_SKETCH_SAMPLE])
         anchors = self._likely_queries(codes[order[-N_ANCHORS:]])
@@ -218,7 +240,7 @@ class MatcherIndex(Index):
         found = current_world().map(lambda rows: self._sketch(sketcher, codes[rows]), parts)
         for rows, part in zip(parts, found, strict=True):
             sketches[rows] = part
-        return sketcher, sketches
+        return sketcher, Growing.of(sketches)
 
     def _sketch(self, sketcher: Sketcher, codes: Tensor) -> Tensor:
         tables = (
@@ -245,12 +267,7 @@ class MatcherIndex(Index):
         return x
 
 
-def appended(old: Tensor, new: Tensor) -> Tensor:
-    """Without a copy if either is empty, as the first is when a large gallery is made."""
-    return torch.cat([old, new]) if len(old) and len(new) else new if len(new) else old
-
-
 def empty_index(model: Disentangler | Matcher, factor: str) -> Index:
     if isinstance(model, Matcher):
-        return MatcherIndex(torch.empty(0, model.network_.y_side.n_visible).float(), model)
-    return CosineIndex(torch.empty(0, model.groups_[factor]).float(), model, factor)
+        return MatcherIndex(Growing(torch.empty(0, model.network_.y_side.n_visible).float()), model)
+    return CosineIndex(Growing(torch.empty(0, model.groups_[factor]).float()), model, factor)

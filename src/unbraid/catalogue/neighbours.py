@@ -64,7 +64,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         array = index.as_items(X)
         if len(array) != len(labels):
             raise InputError(f"There are {len(array)} images, but {len(labels)} labels.")
-        self._index, self._labels = index.changed(slice(None), index.encode(array)), numbers
+        self._index, self._labels = index.changed(None, index.encode(array)), numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
         return self
 
@@ -73,7 +73,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
         scores, rows = self._index.search(
-            self.model_.as_array(X), min(k, len(self._labels)), self.exhaustive
+            self._index.encode_queries(X), min(k, len(self._labels)), self.exhaustive
         )
         return -scores.numpy(), rows.numpy()
 

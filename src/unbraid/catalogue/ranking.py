@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-GROUP = 16
+_GROUP = 16
 
 
 def top_columns(values: Tensor, count: int) -> Tensor:
@@ -11,9 +11,12 @@ def top_columns(values: Tensor, count: int) -> Tensor:
 
     They all lie in the ``count`` groups of columns whose maxima are largest.
     """
-    n_groups, left_over = divmod(values.shape[1], GROUP)
-    if left_over or n_groups <= count:
-        return values.topk(min(count, values.shape[1]), sorted=False).indices
-    groups = values.view(-1, GROUP, n_groups).amax(1).topk(count, sorted=False).indices
-    columns = (groups[:, None] + n_groups * torch.arange(GROUP).to(groups)[:, None]).flatten(1)
+    n_groups, width = values.shape[1] // _GROUP, values.shape[1]
+    if n_groups <= count:
+        return values.topk(min(count, width), sorted=False).indices
+    maxima = values[:, : _GROUP * n_groups].unflatten(1, (_GROUP, n_groups)).amax(1)
+    groups = maxima.topk(count, sorted=False).indices
+    grouped = groups[:, None] + n_groups * torch.arange(_GROUP).to(groups)[:, None]
+    left_over = torch.arange(_GROUP * n_groups, width).to(groups).expand(len(values), -1)
+    columns = torch.cat([grouped.flatten(1), left_over], 1)
     return columns.gather(1, values.gather(1, columns).topk(count, sorted=False).indices)

@@ -6,6 +6,7 @@ fixed probes, estimates the function by Bayesian regression, scores the items th
 highest, and repeats until a round finds nothing better.
 """
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -13,7 +14,8 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-from unbraid.catalogue.ranking import GROUP, top_columns
+from unbraid.catalogue.growing import Growing
+from unbraid.catalogue.ranking import top_columns
 
 N_ANCHORS = 384
 _RANK = 192
@@ -52,7 +54,7 @@ class Sketcher(NamedTuple):
 class Shortlist:
     """Search over sketched items. A score is modelled as ``sketch · (w, 1)``, ``w ~ N(0, I)``."""
 
-    def __init__(self, sketches: Tensor, probe_sketches: Tensor, noise: Tensor) -> None:
+    def __init__(self, probe_sketches: Tensor, noise: Tensor) -> None:
         probes, self.probe_means = probe_sketches[:, :-1].double(), probe_sketches[:, -1]
         self.noise = float(noise)
         # All queries meet the same probes, so their uncertainty afterwards is the same. Sketches
@@ -60,12 +62,15 @@ class Shortlist:
         precision = torch.eye(probes.shape[1]).to(probes) + probes.T @ probes / self.noise
         whitening = torch.linalg.inv(torch.linalg.cholesky(precision)).T
         self.from_probes = (probes @ whitening / self.noise).float()
-        self.features = sketches[:, :-1] @ whitening.float()
-        # Padded to whole groups with items that can never be chosen.
-        padding = -len(sketches) % GROUP
-        self.n_items = len(sketches)
-        self.means = torch.cat([sketches[:, -1], sketches.new_full((padding,), -torch.inf)])
-        self.features = torch.cat([self.features, sketches.new_zeros(padding, probes.shape[1])])
+        self.whitening = whitening.float()
+        self._features, self._means = Growing(self.whitening[:0]), Growing(self.probe_means[:0])
+
+    def changed(self, kept: Tensor | None, sketches: Tensor) -> Self:
+        """Over the items ``kept``, followed by those with these sketches."""
+        twin = copy.copy(self)
+        twin._features = self._features.changed(kept, sketches[:, :-1] @ self.whitening)
+        twin._means = self._means.changed(kept, sketches[:, -1].contiguous())
+        return twin
 
     def search(
         self, probe_scores: Tensor, exact: Callable[[Tensor, Tensor], Tensor], k: int
@@ -82,22 +87,22 @@ class Shortlist:
         items, scores = best_items[:, :0], best_scores[:, :0]
         bar = torch.full_like(best_scores[:, 0], -torch.inf)
         while True:
-            expected = torch.addmm(self.means, weights, self.features.T)
+            expected = torch.addmm(self._means.rows, weights, self._features.rows.T)
             new_items = top_columns(expected.scatter_(1, items, -torch.inf), size)
             new_scores = exact(active, new_items)
             items, scores = torch.cat([items, new_items], 1), torch.cat([scores, new_scores], 1)
             leading, places = scores.topk(watched)
             best_scores[active], best_items[active] = leading[:, :k], items.gather(1, places[:, :k])
             going = new_scores.amax(1) > bar
-            if not going.any() or items.shape[1] + size > self.n_items:
+            if not going.any() or items.shape[1] + size > len(self._means):
                 return best_scores, best_items
             active, prior, items, scores = (part[going] for part in (active, prior, items, scores))
             bar, weights = leading[going, -1], self._update(prior, items, scores)
 
     def _update(self, prior: Tensor, items: Tensor, scores: Tensor) -> Tensor:
         """The posterior mean of each query's weights, given its scores against these items."""
-        features = torch.nn.functional.embedding(items, self.features)
-        surprise = (scores - self.means[items])[..., None] - features @ prior[..., None]
+        features = torch.nn.functional.embedding(items, self._features.rows)
+        surprise = (scores - self._means.rows[items])[..., None] - features @ prior[..., None]
         covariance = features @ features.mT
         diagonal = covariance.diagonal(dim1=1, dim2=2)
         # The second term outweighs rounding error, so that the factorisation cannot fail.

@@ -17,7 +17,7 @@ from unbraid.cli.edit import edit
 from unbraid.cli.encode import encode, export
 from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
-from unbraid.cli.gallery import index, remove, search
+from unbraid.cli.gallery import index, merge, remove, rename, search
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
 from unbraid.cli.verify import evaluate, verify
@@ -28,9 +28,10 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_USING = (encode, export, verify, evaluate, explore, index, search, remove)
+_USING = (encode, export, verify, evaluate, explore)
+_CATALOGUE = (index, search, remove, rename, merge)
 _DRAWING = (edit, swap, traverse, interpolate, analogy, morphlets)
-for command in (demo, inspect, fit, *_USING, *_DRAWING, crop):
+for command in (demo, inspect, fit, *_USING, *_CATALOGUE, *_DRAWING, crop):
     app.command()(command)
 
 

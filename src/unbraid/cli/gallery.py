@@ -1,5 +1,7 @@
-"""``unbraid index``, ``search`` and ``remove``."""
+"""``unbraid index``, ``search``, ``remove``, ``rename`` and ``merge``."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +12,7 @@ from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
 from unbraid.cli.draw import save_figure
 from unbraid.cli.show import note, show_json, show_records
-from unbraid.errors import InputError, listing
+from unbraid.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -26,17 +28,23 @@ def index(
     data: options.Data,
     out: Annotated[Path, Option(help="The gallery to make, or to bring up to date.")],
     factor: options.Factor = None,
-    pattern: Annotated[str | None, Option(help="Index only the files that fit.")] = None,
+    labels: options.Labels = None,
+    pattern: options.Pattern = None,
+    encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     thumbnails: Annotated[
         bool, Option(help="Whether a new gallery keeps small pictures for contact sheets.")
     ] = True,
     precision: options.Precision = None,
 ) -> None:
-    """Make a gallery to search, or add to one. Images that have gone from DATA are removed."""
+    """Make a gallery to search, or add to one. Images that have gone from DATA are removed.
+
+    Each image's subject is its sub-folder, or comes from --labels or --pattern.
+    """
 
     def begin() -> "Gallery":
         options.check_output(out, model, data)
+        held.enter_context(_turn(out))
         if not out.exists():
             return unbraid.Gallery(options.open_model(model), factor, thumbnails=thumbnails)
         gallery = _open(out, model)
@@ -46,14 +54,16 @@ def index(
             )
         return gallery
 
-    with joined_world() as world:
-        gallery = world.on_rank_zero(begin)  # The others need not be able to see its file.
-        gallery.model.set_params(precision=precision or gallery.model.precision)
-        changes = gallery.update(data, pattern, skip_bad=skip_bad)
-    if world.leads:
-        gallery.save(out)
-        counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
-        note(f"Saved {out}, with {len(gallery)} images: {counts}")
+    with ExitStack() as held:
+        with joined_world() as world:
+            gallery = world.on_rank_zero(begin)  # The others need not be able to see its file.
+            gallery.model.set_params(precision=precision or gallery.model.precision)
+            changes = gallery.update(
+                data, pattern, labels=labels, encoding=encoding, skip_bad=skip_bad
+            )
+        if world.leads:
+            counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())
+            _save(gallery, out, f": {counts}")
 
 
 def search(
@@ -78,8 +88,6 @@ def search(
     stored = _open(gallery, model)
     names, array = _read_queries(stored, queries)
     hits = stored.search(array, k, threshold=threshold, exhaustive=exhaustive)
-    if outdated := stored.outdated(hits.names.ravel()):
-        note(f"Warning: changed or deleted since they were indexed: {listing(outdated)}.")
     if sheet is not None:
         _write_sheet(stored, names, array, hits, sheet)
     results = zip(names, ([hit._asdict() for hit in row] for row in hits), strict=True)
@@ -99,11 +107,56 @@ def search(
 def remove(
     gallery: Stored,
     names: Annotated[list[str], Argument(metavar="NAME", help="As `unbraid search` shows them.")],
+    subjects: Annotated[
+        bool, Option("--subjects", help="The names are of subjects, whose images all go.")
+    ] = False,
 ) -> None:
-    """Take images out of a gallery."""
-    stored = _open(gallery, None).remove(names)
-    stored.save(gallery)
-    note(f"Saved {gallery}, with {len(stored)} images")
+    """Take images or subjects out of a gallery."""
+    with _changing(gallery) as stored:
+        (stored.remove_subjects if subjects else stored.remove)(names)
+
+
+def rename(
+    gallery: Stored,
+    subject: Annotated[str, Argument(metavar="SUBJECT")],
+    name: Annotated[str, Argument(metavar="NAME", help="One that no other subject has.")],
+) -> None:
+    """Give a subject of a gallery another name."""
+    with _changing(gallery) as stored:
+        stored.rename_subject(subject, name)
+
+
+def merge(
+    gallery: Stored,
+    subjects: Annotated[list[str], Argument(metavar="SUBJECT")],
+    into: Annotated[str, Option(help="One of them, another subject, or a new name.")],
+) -> None:
+    """Make one subject of several in a gallery."""
+    with _changing(gallery) as stored:
+        stored.merge_subjects(subjects, into)
+
+
+def _turn(path: Path) -> AbstractContextManager[None]:
+    from unbraid.storage import locked
+
+    return locked(path, lambda: note(f"Waiting for another command to finish with {path}"))
+
+
+@contextmanager
+def _changing(path: Path) -> Iterator["Gallery"]:
+    if not path.is_file():
+        raise InputError(f"There is no gallery at {path}.")
+    with _turn(path):
+        yield (gallery := _open(path, None))
+        _save(gallery, path)
+
+
+def _save(gallery: "Gallery", path: Path, changes: str = "") -> None:
+    gallery.save(path)
+    note(f"Saved {path}, with {len(gallery)} images{changes}")
+    if known := [str(subject) for subject in gallery.subjects if subject is not None]:
+        unknown = len(gallery) - len(known)
+        note(f"It has {len(set(known))} subjects" + f"; {unknown} images have none" * bool(unknown))
 
 
 def _open(path: Path, model: Path | None) -> "Gallery":

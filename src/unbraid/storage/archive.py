@@ -123,6 +123,16 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
         ) from error
 
 
+def revision(path: str | os.PathLike[str]) -> str | None:
+    """Text that changes with what is stored at ``path``, from the header alone. None if nothing."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            metadata: dict[str, str] = file.metadata() or {}
+    except (safetensors.SafetensorError, OSError):
+        return None
+    return metadata.get("checksum", "of version 1")
+
+
 def _migrated(archive: Archive) -> Archive:
     _check_version(archive.version, f"The {archive.kind}")
     for version in range(archive.version, FORMAT_VERSION):

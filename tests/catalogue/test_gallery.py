@@ -15,11 +15,6 @@ from unbraid.catalogue.neighbours import vote
 from unbraid.machines import PairScore
 
 
-@pytest.fixture(params=["model", "matcher"])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture(scope="module")
 def large(roller):
     """A gallery that has a shortlist. Tests must not change it."""

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["model", "matcher"])
+def either(request):
+    return request.getfixturevalue(request.param)
