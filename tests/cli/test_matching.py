@@ -94,7 +94,7 @@ def test_a_changed_file_is_noticed_and_indexed_again(run):
         ("evaluate matcher.unbraid small.npz", "(N, 12, 12)"),
         ("encode matcher.unbraid data --out c.npz", "needs a Disentangler"),
         (f"swap matcher.unbraid {A} {B} --out s.png", "draws with analogy"),
-        (f"analogy good.unbraid {A} {B} {C} --out s.png", "draws with swap"),
+        (f"analogy good.unbraid {A} {B} {C} --out s.png", "draws with edit, swap"),
         ("index good.unbraid data --out g", "built by another model"),
         ("index matcher.unbraid small.npz --out g", "(N, 12, 12)"),
         ("index matcher.unbraid data --factor place --out g", "searched by 'who'"),
