@@ -38,6 +38,7 @@ _ITEM_BLOCK = 8192
 _EXPECTED_SCORES = 1 << 22  # held at once by a shortlist
 _MIN_SKETCHED = 2000  # Below this, a shortlist saves too little to repay its making.
 _SKETCH_SAMPLE = 3000
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,10 @@ class Index(ABC):
 
     @abstractmethod
     def encode_queries(self, Q: Inputs) -> Tensor: ...
+
+    @abstractmethod
+    def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
+        """Every query against these items."""
 
     def changed(self, kept: Tensor | None, new: Tensor) -> Self:
         """The rows of the mask ``kept``, by default all, followed by the codes ``new``."""
@@ -127,6 +132,9 @@ class CosineIndex(Index):
     def encode_queries(self, Q: Inputs) -> Tensor:
         return self.encode(self.as_items(Q))
 
+    def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
+        return queries @ self.codes[rows].T
+
     def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         codes = queries.to(self.model._device)
         return self._scan(lambda rows: codes @ self.codes[rows].to(codes).T, k)
@@ -153,6 +161,12 @@ class MatcherIndex(Index):
 
     def encode_queries(self, Q: Inputs) -> Tensor:
         return torch.from_numpy(self.model._visible(self.model.as_array(Q)))
+
+    @torch.no_grad()
+    def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
+        score, device = self.model._network.score, self.model._device
+        items = self._items.rows(rows if isinstance(rows, slice) else rows.to(device))
+        return score.table(score.first(queries.to(device)), items).cpu()
 
     @torch.no_grad()
     def changed(self, kept: Tensor | None, new: Tensor) -> Self:
@@ -271,3 +285,8 @@ def empty_index(model: Disentangler | Matcher, factor: str) -> Index:
     if isinstance(model, Matcher):
         return MatcherIndex(Growing(torch.empty(0, model.network_.y_side.n_visible).float()), model)
     return CosineIndex(Growing(torch.empty(0, model.groups_[factor]).float()), model, factor)
+
+
+def index_of(model: Disentangler | Matcher, factor: str, X: Inputs) -> Index:
+    index = empty_index(model, factor)
+    return index.changed(None, index.encode(index.as_items(X)))

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from unbraid.catalogue.indexes import empty_index
+from unbraid.catalogue.indexes import index_of
 from unbraid.data import Inputs
 from unbraid.data.blocks import Array
 from unbraid.errors import InputError, check_count
@@ -60,11 +60,10 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"Cannot use y: {error}") from error
         classes, numbers = np.unique(labels, return_inverse=True)
         model = self._fitted_model(X, numbers)
-        index = empty_index(model, model._factor(self.factor))
-        array = index.as_items(X)
-        if len(array) != len(labels):
-            raise InputError(f"There are {len(array)} images, but {len(labels)} labels.")
-        self._index, self._labels = index.changed(None, index.encode(array)), numbers
+        index = index_of(model, model._factor(self.factor), X)
+        if len(index) != len(labels):
+            raise InputError(f"There are {len(index)} images, but {len(labels)} labels.")
+        self._index, self._labels = index, numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
         return self
 

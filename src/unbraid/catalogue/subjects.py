@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from unbraid.catalogue.growing import Growing
 from unbraid.data import Dataset, Inputs, label_table, make_factors
@@ -58,14 +59,17 @@ def subjects_of(
         if is_given:
             raise InputError(f"Give one column of subjects; got {listing(columns)}.")
         return [None] * n_rows
-    found = make_factors({name: columns[name]}, {}, n_rows)[name]
+    return as_labels(name, columns[name])
+
+
+def as_labels(name: str, column: NDArray[np.object_]) -> list[Label | None]:
+    """As `fit` reads labels, with None for the unknown ones."""
+    found = make_factors({name: column}, {}, len(column))[name]
     labels = [*found.classes, None]
     return [labels[number] for number in found.labels.tolist()]
 
 
 def as_subject(name: object) -> Label:
-    column = np.empty(1, dtype=object)
-    column[0] = name
-    if not (classes := make_factors({"subject": column}, {}, 1)["subject"].classes):
+    if (subject := as_labels("subject", np.fromiter([name], object))[0]) is None:
         raise InputError(f"A subject needs a name; got {name!r}.")
-    return classes[0]
+    return subject
