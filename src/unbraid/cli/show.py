@@ -167,6 +167,13 @@ def show_evaluation(result: "Evaluation") -> None:
     show_table([*headings, "true accepts", "false accepts"], rows)
     print(f"How well each {measure} tells each factor:")
     _show_separation(table, measure)
+    if ranking := result.ranking:
+        print(f"Ranking a gallery, over {ranking.n_queries} queries:")
+        ranks = ranking.rank_1, ranking.rank_5, ranking.rank_10, ranking.mean_average_precision
+        show_table(["rank-1", "rank-5", "rank-10", "mAP"], [[*map(_percent, ranks)]])
+        shares = [f"{100 * share:g}%" for share in ranking.strangers_let_in]
+        named = ["named rightly", *map(_percent, ranking.named_rightly)]
+        show_table(["strangers let in", *shares], [named])
 
 
 def _show_separation(result: "Separation", measure: str) -> None:

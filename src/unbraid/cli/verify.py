@@ -1,5 +1,6 @@
 """``unbraid verify`` and ``evaluate``."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,25 +68,42 @@ def evaluate(
     box_format: options.BoxFormat = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
+    across: Annotated[
+        str | None, Option(help="Add rank-k and mAP, among other values of this factor.")
+    ] = None,
+    gallery: Annotated[
+        Path | None, Option(help="Add rank-k and mAP, against this gallery or labelled data.")
+    ] = None,
+    gallery_labels: Annotated[Path | None, Option(help="As --labels, for --gallery.")] = None,
     report: Annotated[Path | None, Option(help="Also write a report, as one HTML file.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled images, best of subjects that it never saw."""
+    from unbraid.data.reader import is_data
+
     if report is not None:
-        options.check_output(report, model, data, suffixes=(".html", ".htm"), flag="--report")
+        options.check_output(
+            report, model, data, gallery, suffixes=(".html", ".htm"), flag="--report"
+        )
     estimator = options.open_model(model)
-    dataset = unbraid.read(
-        data,
-        labels,
+    read = partial(
+        unbraid.read,
         pattern=pattern,
-        pairs=pairs,
         factors=options.names(factors),
         subject=estimator.subject_,
         skip_bad=skip_bad,
         encoding=encoding,
         **options.cropping(box, box_format, landmarks, crop_margin),
     )
-    result = unbraid.evaluate(estimator, dataset)
+    dataset = read(data, labels=labels, pairs=pairs)
+    if gallery_labels and not gallery:
+        raise InputError("--gallery-labels needs --gallery.")
+    ranked: unbraid.Gallery | unbraid.Dataset | None = None
+    if gallery and gallery.is_file() and not is_data(gallery):
+        ranked = options.open_as(unbraid.Gallery, gallery)
+    elif gallery:
+        ranked = read(gallery, labels=gallery_labels)
+    result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
     if report is not None:
         result.to_html(report)
         note(f"Saved {report}")

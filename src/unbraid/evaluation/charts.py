@@ -29,6 +29,8 @@ def draw_charts(result: Measurements) -> dict[str, Figure]:
     losses = [name for name in exhibits.history[0] if name != "step"]
     kinds: dict[str, tuple[Callable[[Axes, Measurements, str], None], list[str]]] = {
         "roc": (_roc, [*exhibits.curves]),
+        "cmc": (_cmc, [result.subject] if result.ranking else []),
+        "open-set": (_open_set, [result.subject] if result.ranking else []),
         "similarity": (_similarity, [*exhibits.similarities]),
         "sensitivity": (_sensitivity, [*exhibits.sensitivities]),
         "training": (_training, losses),
@@ -74,6 +76,23 @@ def _roc(axes: Axes, result: Measurements, name: str) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.22), ncols=3, fontsize=7)
+
+
+def _cmc(axes: Axes, result: Measurements, _: str) -> None:
+    assert result.ranking
+    axes.plot(range(1, len(result.ranking.cmc) + 1), result.ranking.cmc)
+    axes.set(xlabel="rank", ylabel="queries with a match by then", xlim=(1, 20), ylim=(0, 1.02))
+    axes.set_xticks([1, 5, 10, 15, 20])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _open_set(axes: Axes, result: Measurements, _: str) -> None:
+    assert result.ranking
+    axes.plot(result.ranking.strangers_let_in, result.ranking.named_rightly, marker=".")
+    axes.set(xscale="log", xlabel="strangers let in", ylabel="named rightly", ylim=(0, 1.02))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.tick_params(which="minor", labelbottom=False)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _similarity(axes: Axes, result: Measurements, name: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from unbraid.evaluation.exhibits import Exhibits
 from unbraid.metrics import Retrieval, Roc, Separation
+from unbraid.metrics.ranks import Ranking
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Measurements:
     model: str  # the name of its class
     verdict: Verdict
     exhibits: Exhibits = field(repr=False, compare=False)
+    ranking: Ranking | None = None  # of the subject, if asked for
 
     @property
     def measure(self) -> str:

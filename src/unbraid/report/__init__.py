@@ -2,11 +2,13 @@
 
 import html
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from unbraid.data import Inputs
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation import Measurements, measure
+from unbraid.evaluation.ranking import GalleryArgument, rank_queries
 from unbraid.storage import atomic_write
 
 if TYPE_CHECKING:
@@ -45,12 +47,23 @@ class Evaluation(Measurements):
 
 
 def evaluate(
-    model: Disentangler | Matcher, X: Inputs, y: Any = None, *, pairs: Any = None
+    model: Disentangler | Matcher,
+    X: Inputs,
+    y: Any = None,
+    *,
+    pairs: Any = None,
+    across: str | None = None,
+    gallery: GalleryArgument = None,
 ) -> Evaluation:
     """Measure a fitted model on labelled images, ideally of subjects that it never saw.
 
     ``y`` and ``pairs`` are as for ``fit``. A factor with no labels, whose pairs hold both matches
     and non-matches, is verified on exactly those pairs. Probes are cross-validated over the
     subjects in ``X``. A `Matcher` is measured on its own factor, or on the only one given.
+
+    ``across`` or ``gallery`` adds a ``ranking``. Each image of ``X`` then ranks those of
+    ``gallery``, or else of ``X``, less any that share its value of the factor ``across``.
+    ``gallery`` is a `Dataset`, a `Gallery`, or a tuple of images and labels.
     """
-    return Evaluation(**vars(measure(model, X, y, pairs)))
+    measured = measure(model, X, y, pairs)
+    return Evaluation(**vars(replace(measured, ranking=rank_queries(model, X, y, across, gallery))))
