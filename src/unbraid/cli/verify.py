@@ -95,14 +95,14 @@ def evaluate(
         encoding=encoding,
         **options.cropping(box, box_format, landmarks, crop_margin),
     )
-    dataset = read(data, labels=labels, pairs=pairs)
+    dataset = read(source=data, labels=labels, pairs=pairs)
     if gallery_labels and not gallery:
         raise InputError("--gallery-labels needs --gallery.")
     ranked: unbraid.Gallery | unbraid.Dataset | None = None
     if gallery and gallery.is_file() and not is_data(gallery):
         ranked = options.open_as(unbraid.Gallery, gallery)
     elif gallery:
-        ranked = read(gallery, labels=gallery_labels)
+        ranked = read(source=gallery, labels=gallery_labels)
     result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
     if report is not None:
         result.to_html(report)
