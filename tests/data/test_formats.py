@@ -81,7 +81,7 @@ def test_labels_of_another_length_are_refused(tmp_path):
     np.save("labels.npy", LABELS[:3])
     (tmp_path / "labels.csv").write_text("x\ny\nx\ny\n")
     for labels in ("labels.npy", "labels.csv"):
-        with pytest.raises(InputError, match="4 images"):
+        with pytest.raises(InputError, match="4 rows"):
             unbraid.read("a.npy", labels)
 
 

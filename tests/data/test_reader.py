@@ -171,8 +171,8 @@ def test_npz(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"pictures": np.ones((2, 3))}, "'images'.*'pictures'"),
-        ({"images": np.ones((2, 3)), "who": [1, 2, 3]}, r"\(3,\).*2 images"),
+        ({"a": np.ones((2, 3)), "b": np.ones((2, 3))}, "one array.*'a'.*'b'"),
+        ({"images": np.ones((2, 3)), "who": [1, 2, 3]}, r"\(3,\).*2 rows"),
         ({"images": np.ones((2, 3)), "who": np.array([1, None])}, "allow_pickle"),
     ],
 )

@@ -48,9 +48,13 @@ def read_array_file(path: Path, subject: str, *, find_labels: bool) -> Dataset:
         arrays = {"images": read_array(path)}
         if find_labels and (beside := idx_labels_of(path)):
             arrays[subject] = read_array(beside)
-    if "images" not in arrays:
-        raise InputError(f"{path} needs an array called 'images'. It holds {listing(arrays)}.")
-    images = arrays.pop("images")
+    wide = [name for name, each in arrays.items() if each.ndim > 1 and each.shape[1:] != (1,)]
+    if "images" not in arrays and len(wide) != 1:
+        raise InputError(
+            f"{path} needs one array of images or vectors, and beside it only arrays of labels. "
+            f"It holds {listing({name: each.shape for name, each in arrays.items()}.items())}."
+        )
+    images = arrays.pop("images" if "images" in arrays else wide[0])
     if not (2 <= images.ndim <= 4 and images.size and images.dtype.kind in "biuf"):
         raise InputError(
             f"{path} holds {images.dtype} of shape {images.shape}. Images are numbers, of shape "
@@ -84,7 +88,7 @@ def label_column(path: Path, name: str, array: NDArray[Any], n_images: int) -> l
     if array.shape not in ((n_images,), (n_images, 1)) or array.dtype.kind not in "biufSU":
         raise InputError(
             f"In {path}, {name!r} holds {array.dtype} of shape {array.shape}, but there are "
-            f"{n_images} images. Each factor needs one number or text for each image."
+            f"{n_images} rows. Each factor needs one number or text for each."
         )
     cells: list[Any] = array.ravel().tolist()
     return [c.decode(errors="backslashreplace") if isinstance(c, bytes) else c for c in cells]
@@ -100,7 +104,10 @@ def _read_npz(path: Path) -> dict[str, NDArray[Any]]:
         for member in members:
             with archive.open(member) as file:
                 arrays[member.filename.removesuffix(".npy")] = _read_npy(file, path)
-        return arrays
+        if not {"format", "data", "shape"} <= arrays.keys():
+            return arrays
+        check_limit(str(path), 8 * math.prod(arrays["shape"].tolist()), MAX_ARRAY_BYTES, "bytes")
+        return {"images": scipy.sparse.load_npz(path).tocoo().toarray()}
 
 
 def _read_npy(file: IO[bytes], path: Path) -> NDArray[Any]:

@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.data.blocks import selected
+from unbraid.data.spelling import respelled
 from unbraid.decoding import Files, Region, Rules
-from unbraid.errors import InputWarning, check_choice
+from unbraid.errors import InputWarning, check_choice, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +30,16 @@ class Dataset:
     files: Sequence[Path | Region] | None = None  # where the images were read from
     skipped: dict[str, str] = field(default_factory=dict)  # files that were left out, and why
     rules: Rules = field(default_factory=Rules)  # by which the files were read
+    columns: list[str] | None = None  # the headings of a table's vectors
+    others: pd.DataFrame | None = None  # that table's other columns, which a model may ask for
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """With this, scikit-learn's splitters select rows as they do of an array."""
+        return self.images.shape
 
     def __getitem__(self, selection: Any) -> "Dataset":
         rows = np.atleast_1d(np.arange(len(self))[selection])
@@ -53,6 +61,7 @@ class Dataset:
             names=[self.names[row] for row in rows],
             pairs=pairs,
             files=files,
+            others=None if self.others is None else self.others.iloc[rows],
         )
 
     def without(self, reasons: Mapping[str, str]) -> "Dataset":
@@ -67,14 +76,21 @@ class Dataset:
         """The same images with the labels and pairs of these factors only. None keeps all."""
         if factors is None:
             return self
+        names = [*self.labels.columns, *self.pairs]
+        factors = [
+            found or name for name, found in zip(factors, respelled(factors, names), strict=True)
+        ]
         for name in factors:
-            check_choice("factor", name, dict.fromkeys([*self.labels, *self.pairs]))
+            check_choice("factor", name, dict.fromkeys(names))
         labels = self.labels[[name for name in dict.fromkeys(factors) if name in self.labels]]
         pairs = {name: table for name, table in self.pairs.items() if name in factors}
         return replace(self, labels=labels, pairs=pairs)
 
     def __repr__(self) -> str:
-        return f"Dataset(shape={self.images.shape}, labels={[*self.labels]}, pairs={[*self.pairs]})"
+        shape = (
+            f"{self.shape}, columns=[{listing(self.columns, 5)}]" if self.columns else self.shape
+        )
+        return f"Dataset(shape={shape}, labels={[*self.labels]}, pairs={[*self.pairs]})"
 
 
 def warn_of_left_out(reasons: Mapping[str, str], n_images: int) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from unbraid.data.spelling import loose, one_spelling, tidy, warn_of_alike, warn_of_placeholders
 from unbraid.errors import InputError, InputWarning, listing
 
 Label: TypeAlias = str | int | float | bool
@@ -127,10 +128,10 @@ def label_table(y: Any, n_rows: int, default_name: str) -> dict[str, NDArray[np.
         if column.ndim != 1:
             raise InputError(
                 f"The labels for {name!r} have shape {column.shape}. Give one label for each "
-                "image, or a DataFrame or dict with such a column for each factor."
+                "row, or a DataFrame or dict with such a column for each factor."
             )
         if len(column) != n_rows:
-            raise InputError(f"There are {n_rows} images, but {len(column)} labels for {name!r}.")
+            raise InputError(f"There are {n_rows} rows, but {len(column)} labels for {name!r}.")
     return columns
 
 
@@ -142,6 +143,36 @@ def pair_arrays(pairs: Any, n_rows: int, default_name: str) -> dict[str, Rows]:
     return {str(name): _checked_pairs(str(name), table, n_rows) for name, table in named}
 
 
+def named_alike(
+    columns: Mapping[str, NDArray[np.object_]], pairs: Mapping[str, Rows], known: Collection[str]
+) -> tuple[dict[str, NDArray[np.object_]], dict[str, Rows]]:
+    """Columns under the ``known`` spelling of their names, and pairs under that of either."""
+    spelling = one_spelling(columns, known)
+    shared = Counter(spelling.values())  # Two columns stay two, with a warning.
+    columns = {n if shared[spelling[n]] > 1 else spelling[n]: each for n, each in columns.items()}
+    joined: dict[str, Rows] = {}
+    for name, usual in one_spelling(pairs, [*known, *columns]).items():
+        joined[usual] = np.vstack([joined[usual], pairs[name]]) if usual in joined else pairs[name]
+    return columns, joined
+
+
+def check_placeholders(name: str, column: ArrayLike) -> None:
+    """Warn of labels that seem to stand for none."""
+    counts = Counter[object](map(_plain, np.asarray(column, dtype=object)))
+    del counts[None]
+    warn_of_placeholders(name, counts)
+
+
+def is_among(column: ArrayLike, values: Collection[object]) -> Mask:
+    """Text is compared as it is spelled, and a number by its value."""
+    texts, numbers = {str(_plain(each)) for each in values}, {*map(loose, values)}
+    cells = map(_plain, np.asarray(column, dtype=object))
+    found = [
+        c in texts if isinstance(c, str) else c is not None and loose(c) in numbers for c in cells
+    ]
+    return np.array(found, dtype=bool)
+
+
 def make_factors(
     columns: Mapping[str, NDArray[np.object_]],
     pairs: Mapping[str, Rows],
@@ -150,6 +181,7 @@ def make_factors(
 ) -> dict[str, Factor]:
     """A factor for each name that has labels, pairs or both. ``continuous`` ones are numbers."""
     factors = {}
+    warn_of_alike("There are factors", {**columns, **pairs})
     for name in {**columns, **pairs}:
         column = columns.get(name, np.full(n_rows, None))
         table = pairs.get(name, np.empty((0, 3), dtype=np.int64))
@@ -192,12 +224,7 @@ def _steps(numbers: NDArray[np.float64]) -> tuple[list[Label], Rows]:
 def _encode(name: str, column: NDArray[np.object_]) -> tuple[list[Label], Rows]:
     values = [_plain(value) for value in column]
     classes = sorted({value for value in values if value is not None}, key=natural_order)
-    spellings = defaultdict(list)
-    for label in classes:
-        spellings[str(label).casefold()].append(label)
-    if alike := [label for labels in spellings.values() if len(labels) > 1 for label in labels]:
-        message = f"{name!r} has labels that differ only in case or type: {listing(alike)}."
-        warnings.warn(f"{message} They are taken as different.", InputWarning, stacklevel=2)
+    warn_of_alike(f"{name!r} has labels", classes)
     position: dict[Label | None, int] = {label: i for i, label in enumerate(classes)}
     return classes, np.array([position.get(value, UNKNOWN) for value in values], dtype=np.int64)
 
@@ -213,7 +240,7 @@ def _plain(value: Any) -> Label | None:
     if isinstance(value, int):
         return value
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return text.strip() or None
+    return tidy(text) or None
 
 
 def natural_order(label: Label) -> tuple[float, list[str], str]:

@@ -1,7 +1,6 @@
 """The images below a folder, and the labels that their paths or metadata give."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,16 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from unbraid.data import layouts
 from unbraid.data.dataset import Dataset
 from unbraid.data.label_files import read_labels
 from unbraid.data.names import NameIndex
 from unbraid.data.patterns import PathPattern
 from unbraid.data.pictures import HEIF_SUFFIXES, SUFFIXES
+from unbraid.data.spelling import tidy
 from unbraid.decoding import Files
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.opening import heif_format
 
-METADATA = "metadata.csv"
+METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _NOT_AN_IMAGE = "not an image, by its name"
 _UNREAD_SUFFIXES = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".jxl", ".psd", ".dds"),
@@ -49,7 +50,8 @@ def list_images(path: Path) -> Dataset:
             skipped |= dict.fromkeys(heic, "needs the heic extra")
             images = [name for name in images if name not in skipped]
     labels = pd.DataFrame(index=range(len(images)))
-    return Dataset(np.empty(len(images)), labels, images, {}, Files(folder, images), skipped)
+    data = Dataset(np.empty(len(images)), labels, images, {}, Files(folder, images), skipped)
+    return data.without(layouts.copies_among(images))
 
 
 def labelled_by_pattern(data: Dataset, pattern: str) -> Dataset:
@@ -65,41 +67,48 @@ def labelled_by_pattern(data: Dataset, pattern: str) -> Dataset:
     return replace(data, labels=pd.DataFrame(fitting, columns=parsed.factors))
 
 
-def labelled_by_metadata(data: Dataset, folder: Path, encoding: str | None) -> Dataset | None:
-    """Hugging Face keeps a table in the folder, or in that of each split, with paths from there."""
-    paths = [Path(name) for name in data.skipped if Path(name).name == METADATA]
-    tables = []
+def metadata_of(
+    data: Dataset, folder: Path, encoding: str | None, *, skip_absent: bool, several: bool
+) -> tuple[Dataset, pd.DataFrame | None]:
+    """Hugging Face keeps a table in the folder, or in that of each split, with paths from there.
+
+    Gives the data with what is now ``skipped``, and the tables as `read_labels` gives one.
+    """
+    paths = [Path(name) for name in data.skipped if Path(name).name in METADATA]
+    skipped = {name: why for name, why in data.skipped.items() if Path(name) not in paths}
+    tables, labelled = [], set[int]()
     for path in paths:
         below = {row: Path(name) for row, name in enumerate(data.names)}
         below = {row: name for row, name in below.items() if name.is_relative_to(path.parent)}
-        if below:
-            names = [name.relative_to(path.parent).as_posix() for name in below.values()]
-            index = NameIndex(names, folder / path.parent)
-            table = read_labels(folder / path, index, len(below), encoding).set_axis([*below])
-            tables.append(table[table.notna().any(axis=1)])
-    if not tables:
-        return None
-    if not (labels := pd.concat(tables)).index.is_unique:
-        twice = [data.names[row] for row in labels.index[labels.index.duplicated()]]
-        raise InputError(f"More than one {METADATA} in {folder} labels {listing(twice, limit=3)}.")
-    skipped = {name: why for name, why in data.skipped.items() if Path(name) not in paths}
-    return replace(data, labels=labels.reindex(range(len(data))), skipped=skipped)
+        if not below:
+            continue
+        names = [name.relative_to(path.parent).as_posix() for name in below.values()]
+        index = NameIndex(names, folder / path.parent, skip_absent=skip_absent)
+        table = read_labels(folder / path, index, encoding, several=several)
+        tables.append(table.set_axis(np.array([*below])[table.index]).dropna(how="all"))
+        if twice := [data.names[row] for row in sorted(labelled & {*tables[-1].index})]:
+            raise InputError(f"More than one metadata file in {folder} labels {listing(twice, 3)}.")
+        labelled |= {*tables[-1].index}
+        skipped |= index.absent
+    return (replace(data, skipped=skipped), pd.concat(tables)) if tables else (data, None)
 
 
 def labelled_by_sub_folder(data: Dataset, factor: str) -> Dataset:
-    tops = [sys.intern(name.partition("/")[0]) if "/" in name else None for name in data.names]
-    return replace(data, labels=pd.DataFrame({factor: tops})) if any(tops) else data
+    depth = layouts.labelling_depth(data.names, factor)
+    levels = (name.split("/")[depth:-1] for name in data.names)
+    labels = [tidy(level[0]) if level else None for level in levels]
+    return replace(data, labels=pd.DataFrame({factor: labels})) if any(labels) else data
 
 
 def _names_below(folder: Path, prefix: str = "") -> Iterator[str]:
-    """Sorted, and without what operating systems and editors hide there."""
+    """Sorted, and without what operating systems, servers and editors leave there."""
     try:
         with os.scandir(folder) as found:
             entries = sorted((entry.name, entry.is_dir(), entry.is_symlink()) for entry in found)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     for name, is_folder, is_link in entries:
-        if name.startswith((".", "__MACOSX") if is_folder else "."):
+        if name.startswith(".") or (is_folder and layouts.is_clutter(name)):
             continue
         if not is_folder:
             yield prefix + name

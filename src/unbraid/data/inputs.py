@@ -1,13 +1,16 @@
 """Whatever users pass as ``X``, to tensors and back to their own shape and range."""
 
+import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
+import scipy.sparse
 import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
@@ -17,6 +20,9 @@ from torch.nn import functional
 
 from unbraid.data import blocks
 from unbraid.data.dataset import Dataset
+from unbraid.data.factors import as_numbers
+from unbraid.data.holders import ItemPictures, unpacked
+from unbraid.data.limits import MAX_ARRAY_BYTES, check_limit
 from unbraid.data.pictures import (
     ImageSize,
     height_and_width,
@@ -24,14 +30,22 @@ from unbraid.data.pictures import (
     usual_range,
     usual_size,
 )
+from unbraid.data.spelling import respelled
 from unbraid.decoding import Rules
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.opening import Picture
 
-Inputs: TypeAlias = ArrayLike | Tensor | Dataset | Picture | Sequence[Picture]
+Inputs: TypeAlias = (
+    ArrayLike | Tensor | Dataset | Picture | Iterable[Any] | torch.utils.data.Dataset[Any]
+)
 
 _MAX_ROWS, _MIN_SPAN = 2048, 64
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as files are made grey
 _PLAUSIBLE_PEAKS = (1 / 50, 4)  # as multiples of the training data's largest magnitude
+
+
+class _WrongTypeError(InputError, TypeError):
+    """scikit-learn's contract asks for a TypeError where an array holds other objects."""
 
 
 @dataclass(frozen=True)
@@ -50,23 +64,20 @@ class InputFormat:
     white: float
     resizes: bool  # whether arrays of another size are resized, as files always are
     rules: Rules = field(default_factory=Rules)
+    columns: list[str] | None = None  # the names of a vector's parts, if it came from a table
 
     @classmethod
     def learn(cls, X: Inputs, image_size: ImageSize | None = None) -> tuple[Self, NDArray[Any]]:
         """The format of the training data, and that data as a checked array."""
         size = None if image_size is None else height_and_width(image_size)
-        pictures = pictures_in(X, size)
+        X, _ = unpacked(X, in_order=False)
+        pictures, columns = pictures_in(X, size), _column_names(X)
         rules = X.rules if isinstance(X, Dataset) else Rules(usual_range(pictures or []))
         if pictures is not None:
             X = load_pictures(pictures, size or usual_size(pictures), None, rules)
-        array = checked_array(X)
+        array = _channels_last(checked_array(X))
         if len(array) == 1:
             raise InputError("X has 1 sample, and fitting needs several.")
-        if array.ndim == 4 and array.shape[3] > 4 >= array.shape[1]:
-            raise InputError(
-                f"X has shape {array.shape}, which looks like (N, C, H, W). "
-                "Put the channels last: np.moveaxis(X, 1, -1)."
-            )
         if array.ndim == 2 and size is not None:
             raise InputError(f"image_size is set, but X holds vectors: {array.shape}.")
         shape = array.shape[1:] if size is None else (*size, *array.shape[3:])
@@ -75,7 +86,9 @@ class InputFormat:
         black, white = _black_and_white(array.dtype, low.min(), high.max())
         if array.ndim > 2 and array.dtype != np.uint8 and (black, white) != (0, 1):
             rules = replace(rules, pixel_range=(black, white))  # Deep files are in these units.
-        return cls(shape, low.tolist(), high.tolist(), black, white, size is not None, rules), array
+        return cls(
+            shape, low.tolist(), high.tolist(), black, white, size is not None, rules, columns
+        ), array
 
     def joined(self, other: Self) -> Self:
         """A format whose range covers that of ``other`` too, which has the same shape."""
@@ -109,18 +122,38 @@ class InputFormat:
 
     def array(self, X: Inputs, owner: str = "the model") -> NDArray[Any]:
         """``X`` as a checked array in this format's range, with a batch axis."""
+        X, _ = unpacked(X)
         if isinstance(X, Dataset) and self._is_read_alike(X):
             return self.from_bytes(X.images)
         pictures = X.files if isinstance(X, Dataset) else pictures_in(X)
         if pictures is not None:
             return self.from_bytes(load_pictures(pictures, *self.picture_kind(), self.rules))
 
-        array = checked_array(X)
-        if self.is_image and array.shape == self.shape:
-            array = array[None]
+        array = self.batch(checked_array(self._by_name(X, owner)))
+        if self.is_picture and array.shape[3:] in ((), (1,), (3,)) and array.ndim > 2:
+            array = self._in_own_channels(array)
         self._check_shape(array, owner)
         self.check_scale(array)
         return array
+
+    def batch(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Images with a batch axis first and any channels last, however they came."""
+        if not self.is_image or array.shape[1:] == self.shape:
+            return array
+        # No images are three pixels wide, unless the model's are.
+        has_colours = array.ndim == 3 and (
+            array.shape[2] == 3 != self.shape[1] or array.shape == self.tensor_shape
+        )
+        if array.shape == self.shape or has_colours or (array.ndim == 2 and self.resizes):
+            array = array[None]
+        if array.shape[1:] == self.tensor_shape != self.shape:
+            return np.moveaxis(array, 1, 3)
+        return array if array.shape[1:] == self.shape else _channels_last(array)
+
+    @property
+    def noun(self) -> str:
+        """What messages call the inputs."""
+        return "images" if self.is_image else "rows"
 
     @property
     def bounds(self) -> tuple[list[float], list[float]]:
@@ -181,6 +214,32 @@ class InputFormat:
     def _peak(self) -> float:
         return max(-min(self.low), max(self.high))
 
+    def _by_name(self, X: Inputs, owner: str) -> Inputs:
+        """A table's columns in the order of training, without any others."""
+        if self.columns is None or _column_names(X) in (None, self.columns):
+            return X
+        table: Any = X
+        if isinstance(X, Dataset):
+            table = pd.DataFrame(X.images, columns=X.columns, copy=False)
+            table = table if X.others is None else table.join(X.others.reset_index(drop=True))
+        found = respelled(self.columns, table.columns)
+        if missing := [name for name, own in zip(self.columns, found, strict=True) if own is None]:
+            raise InputError(
+                f"X has no column {listing(missing)}, which {owner} was fitted on. "
+                f"It has {listing(table.columns)}."
+            )
+        is_number = pd.api.types.is_numeric_dtype
+        columns = (table[name] for name in found)
+        return np.column_stack([c if is_number(c) else as_numbers(c.name, c) for c in columns])
+
+    def _in_own_channels(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Colour for a grey model is made grey, as a file would be."""
+        if self.tensor_shape[0] == 3 or not (self.resizes or array.shape[1:3] == self.shape[:2]):
+            return array
+        if array.shape[3:] == (3,):
+            array = blocks.concatenated((b @ LUMA for b in blocks.blocks(array)), len(array))
+        return array.reshape(*array.shape[:3], *self.shape[2:])
+
     def _is_read_alike(self, data: Dataset) -> bool:
         """Whether its files were decoded as this format would decode them."""
         own, other = self.rules, data.rules
@@ -221,12 +280,18 @@ def pictures_in(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pict
     """The files or PIL images that ``X`` stands for, if they have yet to be read at this size."""
     if isinstance(X, Dataset):
         return None if size in (None, X.images.shape[1:3]) else X.files
+    if isinstance(X, ItemPictures):
+        return X
     kinds = (str, os.PathLike, Image.Image)
     if isinstance(X, str | os.PathLike) and Path(X).is_dir():
         raise InputError(f"{X} is a folder. Pass unbraid.read({str(X)!r}) in its place.")
     if isinstance(X, kinds):
         return [X]
     items: Any = X if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1 else []
+    if len(items) and all(getattr(item, "dtype", None) == np.uint8 for item in items):
+        shapes = {item.shape for item in items}
+        if len(shapes) > 1 and all(len(s) == 2 or s[2:] == (3,) for s in shapes):
+            return [*map(Image.fromarray, items)]
     return list(items) if len(items) and all(isinstance(item, kinds) for item in items) else None
 
 
@@ -234,12 +299,24 @@ def checked_array(X: Inputs) -> NDArray[Any]:
     source: Any = X.images if isinstance(X, Dataset) else X
     if isinstance(source, Tensor):
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    if scipy.sparse.issparse(source):
+        size = math.prod(source.shape) * source.dtype.itemsize
+        check_limit("Made dense, X", size, MAX_ARRAY_BYTES, "bytes")
+        source = source.toarray()
+    if isinstance(source, Mapping):
+        raise InputError(f"X is a dict of {listing(source)}. Pass one of them, or a DataFrame.")
+    if isinstance(source, pd.DataFrame):
+        _check_numbers(source)
     try:
         array: NDArray[Any] = check_array(
             source, ensure_2d=False, allow_nd=True, ensure_all_finite=False
         )
-    except ValueError as error:
-        raise InputError(f"Cannot use X: {str(error).splitlines()[0]}") from error
+    except (ValueError, TypeError, RuntimeError) as error:
+        kind = _WrongTypeError if isinstance(error, TypeError) else InputError
+        raise kind(
+            f"Cannot use X: {str(error).splitlines()[0].rstrip('.')}. Pass images or vectors of "
+            "one shape, or image files, and pass any labels as y."
+        ) from error
     if not 2 <= array.ndim <= 4 or not array.size:
         raise InputError(
             f"X has shape {array.shape}. Reshape your data to (N, D), (N, H, W) or (N, H, W, C)."
@@ -249,6 +326,34 @@ def checked_array(X: Inputs) -> NDArray[Any]:
         rows = np.flatnonzero(~np.concatenate(finite))
         raise InputError(f"X has NaN or infinity in row {listing(rows.tolist())}.")
     return array
+
+
+def _check_numbers(table: pd.DataFrame) -> None:
+    objects = table.select_dtypes(exclude=["number", "bool"])
+    if text := [n for n, c in objects.items() if pd.to_numeric(c, errors="coerce").isna().any()]:
+        raise InputError(
+            f"X has more than numbers in {listing(text)}. Leave those columns out, and pass any "
+            "labels as y."
+        )
+
+
+def _column_names(X: Inputs) -> list[str] | None:
+    if isinstance(X, Dataset):
+        return X.columns
+    if not isinstance(X, pd.DataFrame) or not all(isinstance(n, str) for n in X.columns):
+        return None
+    if not X.columns.is_unique:
+        raise InputError(f"X has two columns called {listing(X.columns[X.columns.duplicated()])}.")
+    return [*X.columns]
+
+
+def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
+    """PyTorch's (N, C, H, W) is told by its few channels, or by its square images."""
+    if array.ndim != 4:
+        return array
+    _, first, middle, last = array.shape
+    is_first = last > 4 and (first <= 4 or first < middle == last)
+    return np.moveaxis(array, 1, 3) if is_first else array
 
 
 def _black_and_white(dtype: np.dtype[Any], low: float, high: float) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from unbraid import decoding
 from unbraid.data.blocks import spans, take
 from unbraid.data.dataset import Dataset
-from unbraid.data.inputs import InputFormat, Inputs, checked_array, pictures_in
+from unbraid.data.holders import unpacked
+from unbraid.data.inputs import LUMA, InputFormat, Inputs, checked_array, pictures_in
 from unbraid.data.pictures import unreadable
 from unbraid.errors import InputError
 
@@ -19,6 +20,7 @@ _BATCH, _BATCH_VALUES = 64, 1 << 22
 
 def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     """Batches of one size, in the format's range: as they are, and as the model reads them."""
+    X, _ = unpacked(X)
     files = X.files if isinstance(X, Dataset) else pictures_in(X)
     for file in files or ():
         with decoding.trusting_our_limit():
@@ -32,9 +34,7 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
     if files is not None:
         return
     array = checked_array(X)
-    is_colour = array.ndim == 3 and array.shape[2] == 3 != input_format.shape[1]
-    if array.ndim == 2 or array.shape == input_format.shape or is_colour:
-        array = array[None]
+    array = input_format.batch(array[None] if array.ndim == 2 else array)
     if array.shape[3:] not in ((), (1,), (3,)):
         raise InputError(f"X has shape {array.shape}. Pictures are (N, H, W) or (N, H, W, 3).")
     input_format.check_scale(array)
@@ -42,5 +42,5 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
         batch = take(array, rows)
         seen = batch.reshape(*batch.shape[:3], -1)
         if seen.shape[3] > input_format.tensor_shape[0]:
-            seen = seen @ np.array([[0.299], [0.587], [0.114]])  # as files are made grey
+            seen = seen @ LUMA[:, None]
         yield batch, np.broadcast_to(seen, (*seen.shape[:3], input_format.tensor_shape[0]))

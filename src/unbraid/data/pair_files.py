@@ -1,5 +1,6 @@
 """Pairs files: tables of two file names, and LFW's ``pairs.txt``."""
 
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.data.grids import Row, columns_of, read_rows
-from unbraid.data.names import NameIndex
+from unbraid.data.names import ABSENT, NameIndex
 from unbraid.data.pictures import SUFFIXES
+from unbraid.data.spelling import one_spelling, tidy
 from unbraid.errors import InputError, listing
 
 MATCH_FLAGS = {
@@ -35,11 +37,11 @@ def read_pair_rows(
 ) -> list[Pair]:
     """Two columns of file names, and optionally ``match`` and ``factor`` under those headings."""
     # The images of an array file are named by their row numbers.
-    rows = read_rows(path, encoding, lambda cell: _is_file_name(cell) or cell.isdecimal())
+    rows = read_rows(path, encoding, lambda c: _is_file_name(c) or _is_row(c), n_landmarks=2)
     if (listed := _lfw_pairs(path, rows, lfw_name)) is not None:
         return listed
     with_files = (i for i, row in enumerate(rows) if any(map(_is_file_name, row.cells)))
-    with_numbers = (i for i, row in enumerate(rows) if sum(map(str.isdecimal, row.cells)) >= 2)
+    with_numbers = (i for i, row in enumerate(rows) if sum(map(_is_row, row.cells)) >= 2)
     start = next(chain(with_files, with_numbers), None)
     if start is None:
         raise InputError(f"{path} holds no pairs. Each row needs the names of two image files.")
@@ -63,22 +65,28 @@ def read_pair_rows(
             cells[first],
             cells[second],
             None if match is None else _flag(cells[match], number, path),
-            None if factor is None else cells[factor] or None,
+            None if factor is None else tidy(cells[factor]) or None,
         )
         for number, cells in body
     ]
 
 
 def read_pairs(
-    path: Path, index: NameIndex, default_factor: str, encoding: str | None
+    path: Path, index: NameIndex, factors: Sequence[str], encoding: str | None
 ) -> dict[str, NDArray[np.int64]]:
-    """For each factor, (n, 3): two row numbers and whether they match."""
+    """For each factor, (n, 3): two row numbers and whether they match.
+
+    ``factors`` are the names in use, and the first is that of pairs that give none.
+    """
     pairs = read_pair_rows(path, encoding, _LFW_STEM)  # Copies of LFW differ in suffix and folders.
     cells = [(pair.number, name) for pair in pairs for name in (pair.first, pair.second)]
     flags = [pair.match is not False for pair in pairs]
     table = np.column_stack([np.reshape(index.rows(cells, path), (-1, 2)), flags])
-    factors = np.array([pair.factor or default_factor for pair in pairs], dtype=object)
-    return {name: table[factors == name] for name in dict.fromkeys(factors.tolist())}
+    given = [pair.factor or factors[0] for pair in pairs]
+    spelling = one_spelling(given, factors)
+    present = (table[:, :2] != ABSENT).all(1)
+    named = np.array([spelling[name] for name in given], dtype=object)[present]
+    return {name: table[present][named == name] for name in dict.fromkeys(named.tolist())}
 
 
 def _lfw_pairs(path: Path, rows: list[Row], name: str) -> list[Pair] | None:
@@ -99,6 +107,10 @@ def _lfw_pairs(path: Path, rows: list[Row], name: str) -> list[Pair] | None:
 
 def _is_file_name(cell: str) -> bool:
     return PurePosixPath(cell).suffix.lower() in SUFFIXES
+
+
+def _is_row(cell: str) -> bool:
+    return cell.removesuffix(".0").isdecimal()
 
 
 def _flag(cell: str, number: int, path: Path) -> bool:

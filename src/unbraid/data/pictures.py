@@ -17,6 +17,7 @@ from PIL import Image
 
 from unbraid import decoding
 from unbraid.data.blocks import ArrayBuilder, blocks, spans
+from unbraid.data.holders import ItemPictures
 from unbraid.data.limits import check_limit
 from unbraid.decoding import Doubt, Result, Rules, Use
 from unbraid.errors import InputError, InputWarning, check_count, listing
@@ -167,12 +168,24 @@ def stored_sizes(pictures: Sequence[Picture]) -> Counter[tuple[int, int]]:
     return Counter(size for sizes, _ in found for size in sizes)
 
 
+def size_of_each(files: Sequence[Path]) -> list[tuple[int, int] | None]:
+    """(height, width), or None for a file that cannot be read."""
+    sizes: list[tuple[int, int] | None] = []
+    for found, reasons in _in_parallel(files, decoding.upright_size):
+        sizes += found
+        for row in reasons:
+            sizes.insert(row, None)
+    return sizes
+
+
 def _in_parallel(
     pictures: Sequence[Picture], use: Use[Result]
 ) -> Iterator[tuple[list[Result], dict[int, str]]]:
     """`decoding.each` on one chunk after another, with as many workers as PyTorch has threads."""
     # An image that is open may be in the list twice, and cannot be read by two workers.
-    is_open = isinstance(pictures, list) and any(isinstance(p, Image.Image) for p in pictures)
+    is_open = isinstance(pictures, ItemPictures) or (
+        isinstance(pictures, list) and any(isinstance(p, Image.Image) for p in pictures)
+    )
     n_workers = 1 if is_open or len(pictures) < _FEW else torch.get_num_threads()
     chunks = spans(len(pictures), min(_MAX_CHUNK, 1 + len(pictures) // (4 * n_workers)))
     work, backend = delayed(decoding.each), "threading"
@@ -190,6 +203,8 @@ def _in_parallel(
 def _some(pictures: Sequence[Picture]) -> Sequence[Picture]:
     if len(pictures) <= _MAX_MEASURED:
         return pictures
+    if isinstance(pictures, ItemPictures):  # A list of them would hold their pixels.
+        return pictures[:: -(-len(pictures) // _MAX_MEASURED)]
     rows = np.random.default_rng(0).choice(len(pictures), _MAX_MEASURED, replace=False)
     return [pictures[row] for row in rows.tolist()]
 

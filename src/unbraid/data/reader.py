@@ -1,24 +1,30 @@
 """The one reader: a folder, an array file or a table, with its labels and pairs."""
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from unbraid.data import arrays, folders, grids, pictures
 from unbraid.data.dataset import Dataset
-from unbraid.data.label_files import read_labels
+from unbraid.data.factors import Label, check_placeholders, is_among
+from unbraid.data.label_files import read_labels, read_labels_in_order
 from unbraid.data.names import NameIndex
 from unbraid.data.pair_files import read_pairs
 from unbraid.data.regions import Cropping
+from unbraid.data.spelling import one_spelling
 from unbraid.data.vectors import read_vectors
 from unbraid.decoding import Rules
-from unbraid.errors import InputError, listing
+from unbraid.errors import InputError, InputWarning, check_choice, listing
 
 FOLDER_FACTOR = "identity"
+Unknown: TypeAlias = Label | Sequence[Label] | Mapping[str, Label | Sequence[Label]]
 
 
 def read(
@@ -38,6 +44,9 @@ def read(
     margin: float = 0.0,
     pixel_range: Sequence[float] | None = None,
     pad: bool = False,
+    box_unit: str | None = None,
+    unknown: Unknown | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Dataset:
     """Read images and what is known about them.
 
@@ -48,7 +57,7 @@ def read(
         folder of IDX files, or a table of vectors.
     labels
         A table with a column of file names and a column per factor, or one array of labels. By
-        default a folder's ``metadata.csv``, or the IDX file of labels beside one of images.
+        default a folder's ``metadata`` table, or the IDX file of labels beside one of images.
     pattern
         The labels' places in each path, such as ``'{identity}/{_}_{pose}.png'``. Files that do
         not fit are left out, with a warning.
@@ -63,13 +72,13 @@ def read(
         for: ``identity`` unless given. Sub-folders count only when nothing else gives labels, and
         there are no pairs for that factor.
     skip_bad
-        Whether to leave out unreadable images, with their labels and pairs, and not stop.
+        Whether to leave out images that are unreadable or absent, with their labels and pairs.
     image_size
         The size to read image files at. By default their median, at most 128 pixels a side.
     encoding
         The tables' text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     box, box_format
-        Four columns of the labels that give the part of each image to keep, in pixels: two corners
+        Four columns of the labels that give a part of an image, a crop for each row: two corners
         (``"xyxy"``), the top left corner and the size (``"xywh"``), or the centre and the size
         (``"cxcywh"``). By default ``"xywh"`` if the third is a width by its name, else ``"xyxy"``.
     landmarks
@@ -82,11 +91,30 @@ def read(
         are measured, once for the whole set.
     pad
         Whether a picture of another shape is padded with black, and not cropped.
+    box_unit
+        That of boxes and landmarks: ``"pixels"``, the default, or a ``"fraction"`` or ``"percent"``
+        of the image's width and height.
+    unknown
+        Labels that mean that the value is not known: a list, or a list for each factor by name.
+    columns
+        The columns of a table that make the vector. They may have wildcards, as in ``"Cells_*"``.
     """
-    cropping = Cropping.asked(box, box_format, landmarks, margin)
+    cropping = Cropping.asked(box, box_format, landmarks, margin, box_unit)
     size = None if image_size is None else pictures.height_and_width(image_size)
     ends = None if pixel_range is None else pictures.checked_range(pixel_range)
-    data = survey(source, labels, pattern, pairs, factors, subject, encoding, cropping)
+    data = survey(
+        source,
+        labels,
+        pattern,
+        pairs,
+        factors,
+        subject,
+        encoding,
+        cropping,
+        columns=columns,
+        skip_bad=skip_bad,
+    )
+    data = _with_unknown(data, [] if unknown is None else unknown)
     data = replace(data, rules=Rules(ends, bool(pad), cropped=bool(cropping)))
     # Pixels come last, so that a mistake in a table shows before the slow part.
     return data if data.files is None else _with_pixels(data, size, skip_bad)
@@ -101,31 +129,43 @@ def survey(
     subject: str | None = None,
     encoding: str | None = None,
     cropping: Cropping | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    skip_bad: bool = False,
 ) -> Dataset:
     """`read`, but image files are only listed. Where there are ``files``, ``images`` is blank."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"read takes one path; got a {type(source).__name__}.")
     path, subject = Path(source), subject or FOLDER_FACTOR
     factors = [factors] if isinstance(factors, str) else factors
+    columns = [columns] if isinstance(columns, str) else columns
     find_labels = labels is None and pattern is None and (bool(cropping) or factors != [])
     with grids.reading(path):
-        data = _open(path, subject, factors or [], encoding, find_labels)
+        data = _open(path, subject, factors or [], columns, encoding, find_labels)
 
     folder = None if data.files is None else path if path.is_dir() else path.parent
     if pattern is not None:
         if folder is None:
             raise InputError(f"A pattern names the parts of file paths, and {path} has none.")
         data = folders.labelled_by_pattern(data, pattern)
+    table, several = None, cropping is not None
     if labels is not None:
-        data = _labelled(data, Path(labels), folder, subject, encoding)
+        index = NameIndex(data.names, folder, skip_absent=skip_bad)
+        table = _labels(data, Path(labels), index, subject, encoding, several)
+        data = replace(data, skipped=data.skipped | index.absent)
+    elif folder is not None and find_labels:
+        data, table = folders.metadata_of(
+            data, folder, encoding, skip_absent=skip_bad, several=several
+        )
+    if table is not None:
+        data = _labelled(data, table)
     if pairs is not None:
-        index = NameIndex(data.names, folder)
-        data = replace(data, pairs=read_pairs(Path(pairs), index, subject, encoding))
-    if folder is not None and find_labels:
-        if described := folders.labelled_by_metadata(data, folder, encoding):
-            data = described
-        elif subject not in data.pairs:
-            data = folders.labelled_by_sub_folder(data, subject)
+        index, known = NameIndex(data.names, folder, skip_absent=skip_bad), data.labels.columns
+        usual = one_spelling([subject], [*known])[subject]
+        listed = read_pairs(Path(pairs), index, [usual, *known], encoding)
+        data = replace(data, pairs=listed, skipped=data.skipped | index.absent)
+    if folder is not None and find_labels and table is None and subject not in data.pairs:
+        data = folders.labelled_by_sub_folder(data, subject)
     if cropping is not None:
         data = _cropped(data, cropping)
     return data.with_factors(factors)
@@ -140,14 +180,19 @@ def is_data(file: Path) -> bool:
 
 
 def _open(
-    path: Path, subject: str, factors: Sequence[str], encoding: str | None, find_labels: bool
+    path: Path,
+    subject: str,
+    factors: Sequence[str],
+    columns: Sequence[str] | None,
+    encoding: str | None,
+    find_labels: bool,
 ) -> Dataset:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_file() and arrays.is_array_file(path):
         return arrays.read_array_file(path, subject, find_labels=find_labels)
     if path.is_file() and path.suffix.lower() in grids.SUFFIXES:
-        return read_vectors(path, [*factors, subject], encoding)
+        return read_vectors(path, [*factors, subject], columns, encoding)
     if data := folders.list_images(path):
         return data
     if not path.is_dir():
@@ -157,6 +202,7 @@ def _open(
         )
     others = [path / name for name in data.skipped]
     if idx := [file for file in others if arrays.is_idx(file) and "images" in file.name]:
+        idx = [file for file in idx if file.suffix != ".gz" or file.with_suffix("") not in idx]
         return _joined({f: arrays.read_array_file(f, subject, find_labels=True) for f in idx})
     raise InputError(
         f"{path} holds no images. Looked for {', '.join(sorted(pictures.SUFFIXES))}"
@@ -176,21 +222,51 @@ def _joined(parts: dict[Path, Dataset]) -> Dataset:
     )
 
 
-def _labelled(
-    data: Dataset, path: Path, folder: Path | None, subject: str, encoding: str | None
-) -> Dataset:
-    if not arrays.is_single_array(path):
-        nameless = all(name == str(row) for row, name in enumerate(data.names))
-        index = NameIndex(data.names, folder)
-        table = read_labels(path, index, len(data), encoding, nameless=nameless)
-    elif folder is None:
+def _labels(
+    data: Dataset, path: Path, index: NameIndex, subject: str, encoding: str | None, several: bool
+) -> pd.DataFrame:
+    """Indexed by row of the data."""
+    table = None
+    if arrays.is_single_array(path):
+        if data.files is not None:
+            raise InputError(f"{path} does not say which file each label is of. Give a table.")
         column = arrays.label_column(path, subject, arrays.read_array(path), len(data))
         table = pd.DataFrame({subject: column})
-    else:
-        raise InputError(f"{path} does not say which file each label is of. Give a table.")
+    elif all(name == str(row) for row, name in enumerate(data.names)):
+        table = read_labels_in_order(path, len(data), subject, encoding)
+    table = read_labels(path, index, encoding, several=several) if table is None else table
     if both := [name for name in table if name in data.labels]:
         raise InputError(f"{path} gives {listing(both)}, which the data already has.")
-    return replace(data, labels=data.labels.join(table))
+    return table
+
+
+def _labelled(data: Dataset, table: pd.DataFrame) -> Dataset:
+    """An image with several rows is there once for each: a.png#1, a.png#2 and so on."""
+    labels = data.labels.join(table)
+    if not labels.index.is_unique:
+        seen, counts = Counter[int](), Counter(labels.index)
+        data, names = data[labels.index.to_numpy()], []
+        for row, name in zip(labels.index, data.names, strict=True):
+            seen[row] += 1
+            names.append(f"{name}#{seen[row]}" if counts[row] > 1 else name)
+        data = replace(data, names=names)
+    return replace(data, labels=labels.reset_index(drop=True))
+
+
+def _with_unknown(data: Dataset, unknown: Unknown) -> Dataset:
+    """With those labels missing, and a warning of any others that seem to stand for none."""
+    labels, n_found = data.labels.copy(), 0
+    by_factor = unknown if isinstance(unknown, Mapping) else dict.fromkeys(labels.columns, unknown)
+    for name, values in by_factor.items():
+        check_choice("factor", name, list(labels))
+        if len(listed := np.atleast_1d(np.asarray(values, dtype=object))):
+            found = is_among(labels[name], listed)
+            labels[name], n_found = labels[name].astype(object).mask(found), n_found + found.sum()
+    if np.size(np.asarray(unknown, dtype=object)) and not n_found:
+        warnings.warn(f"No label is among the unknown ones, {unknown}.", InputWarning, stacklevel=3)
+    for name in labels.columns:
+        check_placeholders(name, labels[name])
+    return replace(data, labels=labels)
 
 
 def _cropped(data: Dataset, cropping: Cropping) -> Dataset:

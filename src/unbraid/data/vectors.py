@@ -1,61 +1,124 @@
 """Tables in which each row is a vector, with any name and labels beside it."""
 
+import fnmatch
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from statistics import median_high
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from unbraid.data import frames
 from unbraid.data.dataset import Dataset
 from unbraid.data.grids import Row, columns_of, read_rows
-from unbraid.data.label_files import file_column
+from unbraid.data.label_files import names_files
+from unbraid.data.spelling import loose, respelled, tidy
 from unbraid.errors import InputError, InputWarning, listing
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _NUMBERED = re.compile(r"(.*\D|)\d+", re.DOTALL)
+_METADATA = re.compile(r"(image[ _.])?metadata[ _.]", re.IGNORECASE)  # as CellProfiler heads it
+_MAX_LABEL_VALUES = 12
 
 
-def read_vectors(path: Path, factors: Collection[str], encoding: str | None) -> Dataset:
-    """``factors`` names columns that are labels even though they hold numbers."""
-    header, body = _header_and_body(read_rows(path, encoding, _looks_numeric))
-    if not body:
+def read_vectors(
+    path: Path, factors: Collection[str], columns: Sequence[str] | None, encoding: str | None
+) -> Dataset:
+    """``factors`` are labels even if they hold numbers. ``columns`` may have wildcards."""
+    table, is_headed = _table(path, encoding)
+    if table.empty:
         raise InputError(f"{path} holds no rows of numbers.")
-    columns = columns_of(path, header, body)
-    names = [str(row) for row in range(len(body))]
-    if (files := file_column(header)) is not None or not header.cells[0]:
-        columns.pop(header.cells[files or 0], None)
-        names = [row.cells[files or 0] for row in body]
-    cells = {name: [row.cells[i] for row in body] for name, i in columns.items()}
-    parts = _vector_columns(path, {n: column for n, column in cells.items() if n not in factors})
-    vectors = np.column_stack([_numbers(path, name, cells.pop(name), body) for name in parts])
-    labels = {name: [cell or None for cell in column] for name, column in cells.items()}
-    return Dataset(vectors, pd.DataFrame(labels, index=range(len(body))), names)
+    names = [str(row) for row in range(len(table))]
+    if naming := [name for name in table.columns if names_files(name) or not name]:
+        names = [*map(frames.as_text, table[max(naming, key=bool)])]
+        table = table.drop(columns=[max(naming, key=bool), ""], errors="ignore")
+    labelled = {*map(loose, factors)}
+    free = [name for name in table.columns if loose(name) not in labelled]
+    if columns is None or not (is_headed or {*columns} & {*table.columns}):
+        parts = _vector_columns(path, table[free])
+    else:
+        parts = _chosen(path, columns, [*table.columns], free)
+    vectors = np.column_stack([_numbers(path, name, table[name]) for name in parts])
+    rest = table.drop(columns=parts)
+    cells = {name: [tidy(frames.as_text(cell)) or None for cell in rest[name]] for name in rest}
+    labels = pd.DataFrame(cells, index=range(len(table)))
+    return Dataset(vectors, labels, names, columns=parts if is_headed else None, others=labels)
+
+
+def _table(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool]:
+    """Indexed by row number, and whether the file has headings."""
+    if path.suffix.lower() in frames.SUFFIXES:
+        frame = frames.read_frame(path, encoding)
+        spread = [_spread(path, name, frame[name]) for name in frame.columns] or [frame]
+        return pd.concat(spread, axis=1).set_axis(frame.index + 1), True
+    header, body = _header_and_body(read_rows(path, encoding, _looks_numeric, n_landmarks=2))
+    if not body:
+        return pd.DataFrame(), False
+    places = ({} if header.cells[0] else {"": 0}) | columns_of(path, header, body)
+    cells = {name: [row.cells[i] for row in body] for name, i in places.items()}
+    if not any(cells.get("", "?")):  # A margin, and not pandas' index.
+        del cells[""]
+    return pd.DataFrame(cells, [row.number for row in body], dtype=object), header.number > 0
+
+
+def _spread(path: Path, name: str, column: "pd.Series[Any]") -> pd.DataFrame:
+    """A column of lists of numbers, as a column for each place."""
+    first = next(iter(column), None)
+    if isinstance(first, dict) and "bytes" in first:
+        raise InputError(
+            f"{path} holds image files in {name!r}. Save them in a folder, or in Python pass the "
+            "dataset that Hugging Face's library loads from it."
+        )
+    if not (isinstance(first, list | np.ndarray) and np.asarray(first).dtype.kind in "fiu"):
+        return column.to_frame()
+    if wrong := [row + 1 for row, cell in enumerate(column) if np.shape(cell) != (len(first),)]:
+        raise InputError(f"In {path}, {name!r} has another length in row {listing(wrong)}.")
+    return pd.DataFrame(np.stack([*column])).add_prefix(f"{name}_")
 
 
 def _header_and_body(rows: list[Row]) -> tuple[Row, list[Row]]:
-    """Titles are skipped. A first row with a number is data, unless it numbers the columns."""
-    start = next((i for i, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), 0)
-    if not (rows := rows[start:]):
-        return Row(0, []), []
-    numbers = [cell for cell in rows[0].cells if _looks_numeric(cell)]
+    """Data starts at the first row with about as many numbers as most. Titles are skipped."""
+    counts = [sum(map(_looks_numeric, row.cells)) for row in rows[:100]]
+    if not any(counts):
+        return (rows[0], rows[1:]) if rows else (Row(0, []), [])
+    usual = median_high(filter(None, counts))
+    start = next(i for i, count in enumerate(counts) if 2 * count > usual)
+    first, above = rows[start], rows[start - 1]
+    numbers = [cell for cell in first.cells if _looks_numeric(cell)]
     counting = [str(i) for i in range(len(numbers) + 1)]
-    if (
-        not numbers
-        or (len(numbers) > 1 and numbers == counting[:-1])
-        or (len(numbers) > 4 and numbers == counting[1:])
+    if start and sum(map(bool, above.cells)) > max(1, len(numbers) / 2):
+        return above, rows[start:]
+    if (len(numbers) > 1 and numbers == counting[:-1]) or (
+        len(numbers) > 4 and numbers == counting[1:]
     ):
-        return rows[0], rows[1:]
-    kinds = ["value {}" if _looks_numeric(cell) else "column {}" for cell in rows[0].cells]
-    return Row(0, [kind.format(i) for i, kind in enumerate(kinds, start=1)]), rows
+        return first, rows[start + 1 :]
+    if start and counts[start - 1] and above.cells[-1]:  # Data with gaps, and not a title.
+        start -= 1
+    kinds = ["value {}" if _looks_numeric(c) else "column {}" if c else "" for c in first.cells]
+    return Row(0, [kind.format(i) for i, kind in enumerate(kinds, start=1)]), rows[start:]
 
 
-def _vector_columns(path: Path, cells: dict[str, list[str]]) -> list[str]:
+def _chosen(path: Path, wanted: Sequence[str], headings: list[str], free: list[str]) -> list[str]:
+    spelled = zip(wanted, respelled(wanted, headings), strict=True)
+    found = {
+        name: [heading] if heading else [h for h in free if fnmatch.fnmatchcase(h, name)]
+        for name, heading in spelled
+    }
+    if missing := [name for name in found if not found[name]]:
+        raise InputError(f"{path} has no column {listing(missing)}. It has {listing(headings)}.")
+    return [*dict.fromkeys(heading for each in found.values() for heading in each)]
+
+
+def _vector_columns(path: Path, table: pd.DataFrame) -> list[str]:
     """Columns numbered alike, such as x0, x1 and x2; or if there are none, those of numbers."""
-    numeric = [name for name, column in cells.items() if any(map(_looks_numeric, column))]
-    stems = {name: match[1] for name in cells if (match := _NUMBERED.fullmatch(name))}
+    headings = [name for name in table.columns if not _METADATA.match(name)]
+    numeric = [name for name in headings if any(_looks_numeric(str(c)) for c in table[name])]
+    stems = {name: match[1] for name in headings if (match := _NUMBERED.fullmatch(name))}
     counts = Counter(stems[name] for name in numeric if name in stems)
     chosen = [name for name, stem in stems.items() if counts[stem] > 1]
     if 2 * len(chosen) > len(numeric):
@@ -65,31 +128,39 @@ def _vector_columns(path: Path, cells: dict[str, list[str]]) -> list[str]:
             f"{path} has fewer than two columns of numbers, so it is not a table of vectors. If "
             "it lists images, give their folder, and this file as its labels."
         )
-    whole = [name for name in numeric if all(map(str.isdecimal, cells[name]))]
-    if suspects := [name for name in whole if 2 * len(set(cells[name])) <= len(cells[name])]:
+    if suspects := [name for name in numeric if _is_like_a_label(table[name])]:
         warnings.warn(
             f"In {path}, {listing(suspects, limit=5)} is read as part of the vectors. If it is a "
-            "label, name it in factors.",
+            "label, name it with factors=[...], or choose the vector with columns=[...].",
             InputWarning,
             stacklevel=2,
         )
     return numeric
 
 
-def _numbers(path: Path, name: str, cells: list[str], body: list[Row]) -> np.ndarray:
-    for cell, row in zip(cells, body, strict=True):
-        if not _is_number(cell):
-            raise InputError(
-                f"Row {row.number} of {path} has {cell!r} under {name!r}. Vectors take numbers, "
-                "with a point for decimals. If that column is a label, name it in factors."
-            )
-    return np.array(cells, dtype=float)
+def _is_like_a_label(column: "pd.Series[Any]") -> bool:
+    """Whether it repeats whole numbers or a few others, or counts the rows."""
+    values = [*map(frames.as_text, column.unique())]
+    is_whole = all(map(str.isdecimal, values))
+    if 2 * len(values) <= len(column):
+        return is_whole or len(values) <= _MAX_LABEL_VALUES
+    return is_whole and len(values) > 3 and bool((np.diff(np.array(values, float)) == 1).all())
 
 
-def _is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+def _numbers(path: Path, name: str, column: "pd.Series[Any]") -> NDArray[np.float64]:
+    if pd.api.types.is_numeric_dtype(column):
+        wrong = column.index[~np.isfinite(column.to_numpy(float, na_value=np.nan))].tolist()
+    else:
+        wrong = [row for row, cell in column.items() if not _NUMBER.fullmatch(str(cell))]
+    if wrong:
+        raise InputError(
+            f"Row {wrong[0]} of {path} has {frames.as_text(column[wrong[0]])!r} under {name!r}. "
+            "Vectors take numbers, with a point for decimals. If that column is a label, name it "
+            "with factors=[...], or choose the vector with columns=[...]."
+        )
+    return column.to_numpy(float)
 
 
 def _looks_numeric(cell: str) -> bool:
     """With a decimal comma too, so that such a cell is refused and not taken for a label."""
-    return _is_number(cell.replace(",", "."))
+    return bool(_NUMBER.fullmatch(cell.replace(",", ".")))

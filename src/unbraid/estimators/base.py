@@ -17,6 +17,7 @@ from torch import nn
 
 from unbraid.data import InputFormat, Inputs, Parts
 from unbraid.data.blocks import Array, Codes, concatenated, spans
+from unbraid.data.holders import unpacked
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
 from unbraid.estimators.export import export_onnx
@@ -54,9 +55,16 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
             backbone.layer.uses_cache = False
         return module
 
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The columns of the table that it was fitted on. Later tables are matched by them."""
+        if self.input_format_.columns is None:
+            raise AttributeError("This model was not fitted on a table with named columns.")
+        return np.array(self.input_format_.columns, dtype=object)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = tags.input_tags.sparse = True
         return tags
 
     @property
@@ -101,7 +109,8 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
     def _run(
         self, task: Task[Network], run: Run, *, partial: bool, **fixed: Any
     ) -> Fitted[Network]:
-        arguments = fixed | self.get_params(deep=False)
+        usual, own = type(self)().get_params(deep=False), self.get_params(deep=False)
+        arguments = fixed | usual | {name: own[name] for name in own if own[name] is not None}
         arguments = with_few_steps(arguments, len(task.arrays[0])) if partial else arguments
         fitted = pipeline.fit(task, arguments, run, self._previous(partial=partial))
         return replace(fitted, settings=as_json(fitted.settings))
@@ -158,6 +167,7 @@ class Supervised:
         after every step. ``checkpoint`` is a path or a `Checkpoint`: an interrupted fit that is
         called again goes on from there.
         """
+        X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
         return self._fit(X, y, pairs, self._begin(callback, checkpoint), partial=False)
 
     def partial_fit(
@@ -167,6 +177,7 @@ class Supervised:
 
         The first call fixes the input format and the first layer's components.
         """
+        X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
         return self._fit(X, y, pairs, self._begin(callback), partial=True)
 
 

@@ -12,6 +12,7 @@ from unbraid.data import Inputs
 from unbraid.data.blocks import Array, Codes, concatenated, spans
 from unbraid.data.factors import Label, as_numbers
 from unbraid.data.originals import originals
+from unbraid.data.spelling import respelled
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.estimators.base import EncodingEstimator, align_rows
 from unbraid.fitting.inference import IMAGE_BATCH
@@ -67,8 +68,7 @@ class Drawing(EncodingEstimator):
         name = self._factor(factor)
         if name not in self.classes_:
             raise InputError(f"{name!r} has no labelled values to traverse. Use interpolate.")
-        values = [values] if isinstance(values, str | int | float) else values
-        values = self.classes_[name] if values is None else values
+        values = self._values(name, self.classes_[name] if values is None else values)
         check_count("The number of values", len(values))
         stops, array, renderer = self._codes_of(name, values), self.as_array(A), self._renderer
         if name == self.subject_:  # There is no picture of those subjects to take detail from.
@@ -97,7 +97,9 @@ class Drawing(EncodingEstimator):
                 raise InputError(f"{name!r} has no labelled values to set. Use swap.")
             if name == self.subject_ and self.input_format_.is_picture:
                 raise InputError(f"The model keeps no picture of any {name}. Use swap, with one.")
-            stops[name] = self._codes_of(name, [value])
+            if len(listed := self._values(name, value)) != 1:
+                raise InputError(f"Set {name!r} to one value; got {value!r}.")
+            stops[name], value = self._codes_of(name, listed), listed[0]
             if (goal := renderer.state_at(name, value)) is not None:
                 goals[name] = goal
 
@@ -173,6 +175,14 @@ class Drawing(EncodingEstimator):
             for rows in spans(n_rows, IMAGE_BATCH)
         )
         return concatenated(parts, n_rows)
+
+    def _values(self, name: str, values: Label | Sequence[Label]) -> list[Label]:
+        """One value or several, as the model spells them."""
+        given = np.asarray(values, dtype=object).ravel().tolist()
+        if name in self.continuous_:
+            return [*as_numbers(name, given).tolist()]
+        known = respelled(given, self.classes_[name])
+        return [own if found is None else found for own, found in zip(given, known, strict=True)]
 
     def _codes_of(self, name: str, values: Sequence[Label]) -> Array:
         classes, prototypes = self.classes_[name], self.prototypes_[name]

@@ -7,6 +7,7 @@ import numpy as np
 from unbraid.data import Factor, Inputs
 from unbraid.data.blocks import Array, take
 from unbraid.data.factors import UNKNOWN, Mask, Rows
+from unbraid.data.spelling import respelled
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.exhibits import gather_exhibits
 from unbraid.evaluation.result import FactorEvaluation, Measurements
@@ -86,9 +87,9 @@ def _evaluate_factor(scored: ScoredData, name: str) -> FactorEvaluation:
 
 
 def _accuracy(model: Disentangler, factor: Factor, codes: Array) -> float | None:
-    # Compared as text: a label is a number in an array file, and text in a table.
+    # A label is a number in an array file, and text in a table.
     known = {str(label): i for i, label in enumerate(model.classes_.get(factor.name, []))}
-    positions = [known.get(str(label), UNKNOWN) for label in factor.classes]
+    positions = [known.get(label or "", UNKNOWN) for label in respelled(factor.classes, known)]
     truth = np.array([*positions, UNKNOWN])[factor.labels]
     if factor.numbers is not None or not len(rows := _some(truth != UNKNOWN)):
         return None

@@ -2,10 +2,11 @@
 
 import difflib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pair_arrays
+from unbraid.data.factors import check_placeholders, named_alike
 from unbraid.errors import InputError, InputWarning, check_choice, check_count, listing
 from unbraid.fitting.defaults import OTHER_UNITS, SUBJECT_UNITS
 
@@ -23,12 +24,15 @@ class Supervision(NamedTuple):
 
 
 def known_about(
-    X: Inputs, y: Any, pairs: Any, n_rows: int, default_name: str
+    X: Inputs, y: Any, pairs: Any, n_rows: int, default_name: str, known: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Label columns and pair arrays by factor: those given, or else those that ``X`` carries."""
+    columns = label_table(y, n_rows, default_name)
+    for name, column in columns.items():  # `read` has checked a Dataset's own.
+        check_placeholders(name, column)
     if isinstance(X, Dataset) and y is None and pairs is None:
-        y, pairs = X.labels, X.pairs
-    return label_table(y, n_rows, default_name), pair_arrays(pairs, n_rows, default_name)
+        columns, pairs = label_table(X.labels, n_rows, default_name), X.pairs
+    return named_alike(columns, pair_arrays(pairs, n_rows, default_name), known)
 
 
 def supervise(
