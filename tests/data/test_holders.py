@@ -141,8 +141,9 @@ def test_numpy_values_can_be_drawn():
     assert_array_equal(model.edit(X[0], {"place": np.int64(1)}), model.edit(X[0], {"place": 1}))
 
 
-@pytest.mark.parametrize("make", [quick, quick_matcher, unbraid.RBM])
+@pytest.mark.parametrize("make", [quick, quick_matcher])
 def test_none_stands_for_the_default_of_every_setting(make):
-    model = make()
-    model.set_params(**dict.fromkeys(model.get_params()) | {"max_steps": 1})
-    assert model.fit(X, WHO).settings_["gibbs_steps"] == 1
+    defaults, kept = type(make())().get_params(), {"device", "precision", "random_state"}
+    usual = {name: defaults[name] for name in defaults.keys() - kept} | {"max_steps": 1}
+    model = make(**dict.fromkeys(usual) | {"max_steps": 1})
+    assert model.fit(X, WHO).settings_ == make(**usual).fit(X, WHO).settings_

@@ -82,3 +82,39 @@ def test_an_image_without_a_box_is_left_out_with_a_warning(read):
 def test_mistakes_are_refused(read, cells, arguments, message):
     with pytest.raises(InputError, match=message):
         read([cells], **arguments)
+
+
+def test_each_row_of_a_file_is_a_crop(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    rows = "a.png,ann,0,0,8,8\na.png,bob,10,4,18,12\na.png,bob,10,4,18,12\n"
+    (tmp_path / "metadata.csv").write_text(f"file,who,x1,y1,x2,y2\n{rows}")
+    data = unbraid.read(tmp_path, box=CORNERS)
+    assert_array_equal(data.images, [PIXELS[:8, :8], PIXELS[4:12, 10:18]])
+    assert (data.names, data.labels.who.tolist()) == (["a.png#1", "a.png#2"], ["ann", "bob"])
+
+
+@pytest.mark.parametrize(("unit", "whole"), [("fraction", 1), ("percent", 100)])
+def test_boxes_in_other_units(read, unit, whole):
+    cells = np.array([0.25, 0.1, 0.5, 0.5]) * whole
+    assert_array_equal(read([cells], box=CORNERS, box_unit=unit).images[0], PIXELS[4:20, 15:30])
+
+
+@pytest.mark.parametrize(
+    ("cells", "side", "unit", "likely"),
+    [
+        ([25, 10, 50, 50], 200, None, "percent"),
+        ([5, 5, 95, 70], 60, None, "percent"),
+        ([10, 10, 160, 160], 200, "percent", "pixels"),
+    ],
+)
+def test_numbers_that_look_like_another_unit(read, cells, side, unit, likely):
+    with pytest.warns(InputWarning, match=f"box_unit='{likely}'"):
+        read([cells], images=[np.zeros((side, side), "u1")], box=CORNERS, box_unit=unit)
+
+
+def test_a_model_of_crops_warns_of_whole_pictures(read, tmp_path):
+    data = read([[x, 4, x + 18, 16] for x in range(0, 40, 5)], box=CORNERS)
+    quick(max_steps=1).fit(data.with_factors([])).save(tmp_path / "model")
+    for whole in (tmp_path / "0.png", unbraid.read(tmp_path, image_size=(12, 18))):
+        with pytest.warns(InputWarning, match=r"fitted on crops.*0\.png"):
+            unbraid.load(tmp_path / "model").encode(whole)

@@ -175,7 +175,15 @@ class Gallery:
         come from sub-folders, ``pattern`` or ``labels``.
         """
         root = absolute(source)
-        data = survey(source, labels, pattern, subject=self.model.subject_, encoding=encoding)
+        data = survey(
+            source,
+            labels,
+            pattern,
+            subject=self.model.subject_,
+            encoding=encoding,
+            columns=self.model.input_format_.columns,
+            skip_bad=skip_bad,
+        )
         parts = Parts(data, self._contents.index.item_format, skip_bad=skip_bad)
         subjects = subjects_of(data, None, len(data), self.model, self.factor)
         if labels is not None and all(subject is None for subject in subjects):

@@ -1,9 +1,11 @@
 """The command line. Commands import the library when they run, so that ``--help`` is quick."""
 
 import io
+import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -21,7 +23,13 @@ from unbraid.cli.gallery import index, merge, remove, rename, search
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
 from unbraid.cli.verify import evaluate, verify
+from unbraid.cli.wording import in_flags, learn_flags
 from unbraid.errors import InputError
+
+# PyTorch raises a plain RuntimeError on the CPU and on Apple's GPUs.
+_NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+)
 
 app = typer.Typer(
     help="Learn a separate code for each thing that varies in a set of images.",
@@ -48,6 +56,9 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
+    group: Any = context.command
+    for name in ("fit", context.invoked_subcommand):  # Advice is often about the next fit.
+        learn_flags(group.commands[name])
     if is_follower() and context.invoked_subcommand not in DISTRIBUTED_COMMANDS:
         raise typer.Exit  # Rank 0 does all of it.
 
@@ -57,16 +68,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names and labels may not fit its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_warning, set())
         try:
             app(arguments, prog_name="unbraid")
         except (InputError, OSError) as error:
-            note(f"Error: {error}")
+            note(f"Error: {in_flags(str(error))}")
             sys.exit(2)
-        except MemoryError:
-            note("Error: out of memory. Use fewer images, or a smaller --image-size.")
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+                raise
+            note("Error: out of memory. Use less data, or a smaller --batch-size or --image-size.")
             sys.exit(2)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note(f"Warning: {message}")
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    if (text := str(message)) not in shown:
+        shown.add(text)
+        note(f"Warning: {in_flags(text)}")

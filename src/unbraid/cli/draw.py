@@ -48,11 +48,8 @@ def traverse(
 ) -> None:
     """Draw A at each known value of a factor, left to right."""
     estimator = _open(model, out, a)
-    known = {
-        str(value): value for value in estimator.classes_.get(factor or estimator.subject_, [])
-    }
-    wanted = options.names(values) or list(known)
-    frames = estimator.traverse(a, factor, [known.get(value, value) for value in wanted])[0]
+    frames = estimator.traverse(a, factor, asked := options.names(values) or None)[0]
+    wanted = asked or [*map(str, estimator.classes_[factor or estimator.subject_])]
     _save(out, estimator.input_format_, frames, wanted, {"A": a} if sheet else {})
     print("\n".join(wanted))
 

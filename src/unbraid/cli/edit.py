@@ -1,44 +1,51 @@
 """``unbraid edit``."""
 
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.show import note
+from unbraid.cli.writing import write_csv, write_npz
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid.data.factors import Label
+    from numpy.typing import NDArray
+
+    from unbraid import Dataset, Disentangler
 
 
 def edit(
+    context: Context,
     model: options.Model,
-    data: Annotated[Path, Argument(metavar="DATA", help="An image, a folder or an array file.")],
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="An image, a folder, an array file or a table.")
+    ],
     assignments: Annotated[
         list[str], Option("--set", help="A factor and its new value: pose=front. Repeat for more.")
     ],
-    out: Annotated[Path, Option(help="A new or empty folder for the pictures.")],
+    out: Annotated[Path, Option(help="A new or empty folder for the results.")],
     strength: Annotated[
         float, Option(help="0.5 makes half of the change, and 2 twice as much.")
     ] = 1,
     pattern: Annotated[str | None, Option(help="Edit only the files that fit.")] = None,
+    encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
 ) -> None:
-    """Redraw each picture with the values that you name, at its own size."""
+    """Redraw each picture with the values that you name, at its own size, or move each vector."""
     from unbraid.data.pictures import as_png, colour_profile
     from unbraid.storage import atomic_write
 
     options.check_new_folder(out)
     estimator = options.open_as(unbraid.Disentangler, model)
+    values = _values(assignments)
     if not estimator.input_format_.is_picture:
-        raise InputError(f"{model} does not take pictures. Edit its vectors from Python.")
-    values = _values(assignments, estimator.classes_)
-    dataset = unbraid.read(
-        data, pattern=pattern, factors=[], subject=estimator.subject_, skip_bad=skip_bad
-    )
+        dataset = options.read_data(context, estimator)
+        _save_arrays(estimator.edit(dataset, values, strength), dataset, estimator, out / data.name)
+        return
+    dataset = options.read_data(context, estimator, factors=[], pad=True)  # Nothing is cut off.
     edited = (each for batch in estimator._edited(dataset, values, strength) for each in batch)
     for row, (name, picture) in enumerate(zip(_file_names(dataset.names), edited, strict=True)):
         profile = (
@@ -50,13 +57,33 @@ def edit(
     note(f"Saved {len(dataset)} {'picture' if len(dataset) == 1 else 'pictures'} in {out}")
 
 
-def _values(assignments: list[str], classes: "dict[str, list[Label]]") -> "dict[str, Label]":
-    values: dict[str, Label] = {}
+def _save_arrays(
+    edited: "NDArray[Any]", data: "Dataset", model: "Disentangler", like: Path
+) -> None:
+    """With the names and labels that they had: a table as a .csv, and an array file as an .npz."""
+    from unbraid.data.frames import as_text
+
+    options.make_folder(like.parent)
+    labels = {name: [*map(as_text, data.labels[name])] for name in data.labels.columns}
+    if data.others is None:
+        write_npz(
+            out := like.with_suffix(".npz"), {**labels, "names": data.names, "images": edited}
+        )
+    else:
+        parts = model.input_format_.columns or data.columns or [*map(str, range(edited.shape[1]))]
+        cells = zip(data.names, *labels.values(), strict=True)
+        rows = ([*own, *vector] for own, vector in zip(cells, edited, strict=True))
+        write_csv(out := like.with_suffix(".csv"), ["file", *labels, *parts], rows)
+    note(f"Saved {len(data)} {model.input_format_.noun} to {out}")
+
+
+def _values(assignments: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals or name in values:
             raise InputError(f"--set takes factor=value, once for each factor; got {assignment!r}.")
-        values[name] = {str(each): each for each in classes.get(name, [])}.get(value, value)
+        values[name] = value
     return values
 
 

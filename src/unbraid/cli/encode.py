@@ -1,9 +1,8 @@
 """``unbraid encode`` and ``export``."""
 
-import csv
-import io
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import Annotated
 
 from typer import Option
 
@@ -11,12 +10,8 @@ import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
 from unbraid.cli.show import note
+from unbraid.cli.writing import write_csv, write_npz
 from unbraid.errors import InputError
-
-if TYPE_CHECKING:
-    from unbraid.data.blocks import Codes
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def encode(
@@ -25,12 +20,12 @@ def encode(
     out: Annotated[Path, Option(help="codes.npz, with an array per group, or codes.csv.")],
     pattern: Annotated[str | None, Option(help="Encode only the files that fit.")] = None,
     factors: Annotated[str | None, Option(help="In a table, the columns that are labels.")] = None,
+    encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     precision: options.Precision = None,
 ) -> None:
-    """Write every image's codes."""
+    """Write the codes of every image or vector."""
     from unbraid.data import Parts, survey
-    from unbraid.storage import atomic_write
 
     with joined_world() as world:
         world.on_rank_zero(
@@ -42,16 +37,25 @@ def encode(
         if "names" in estimator.groups_ and not is_table:
             raise InputError("A group called 'names' would hide the file names. Write a .csv.")
         labelled = options.names(factors) or []
-        found = survey(data, pattern=pattern, factors=labelled, subject=estimator.subject_)
+        found = survey(
+            data,
+            pattern=pattern,
+            factors=labelled,
+            subject=estimator.subject_,
+            columns=estimator.input_format_.columns,
+            encoding=encoding,
+        )
         parts = Parts(found, estimator.input_format_, skip_bad=skip_bad)
         names, codes = estimator._encode_parts(parts)
     if world.leads:
-        with atomic_write(out) as file:
-            if is_table:
-                _write_csv(file, names, codes, list(estimator.get_feature_names_out()))
-            else:
-                _write_npz(file, names, codes)
-        note(f"Saved the codes of {len(names)} images to {out}")
+        if is_table:
+            rows = (
+                chain([name], *code) for name, *code in zip(names, *codes.values(), strict=True)
+            )
+            write_csv(out, ["file", *estimator.get_feature_names_out()], rows)
+        else:
+            write_npz(out, {"names": names, **codes})
+        note(f"Saved the codes of {len(names)} {estimator.input_format_.noun} to {out}")
 
 
 def export(
@@ -61,28 +65,3 @@ def export(
     options.check_output(out, model, suffixes=(".onnx",))
     options.open_model(model).export(out)
     note(f"Saved {out}")
-
-
-def _write_npz(file: BinaryIO, names: list[str], codes: "Codes") -> None:
-    import zipfile
-
-    import numpy as np
-
-    # Not np.savez, whose own arguments (file, allow_pickle) could be the name of a group.
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, array in {"names": np.array(names), **codes}.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-
-
-def _write_csv(file: BinaryIO, names: list[str], codes: "Codes", columns: list[str]) -> None:
-    with io.TextIOWrapper(file, "utf-8", errors="surrogateescape", newline="") as text:
-        writer = csv.writer(text)
-        writer.writerow(["file", *map(_as_text, columns)])
-        for name, *groups in zip(names, *codes.values(), strict=True):
-            writer.writerow([_as_text(name), *(value for code in groups for value in code)])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell

@@ -2,23 +2,25 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-import unbraid
 from unbraid.cli import options
 from unbraid.cli.show import note
 
 
 def explore(
+    context: Context,
     model: options.Model,
     data: options.Data,
     labels: options.Labels = None,
     pattern: options.Pattern = None,
     factors: options.Factors = None,
+    unknown: options.Unknown = None,
     encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
+    box_unit: options.BoxUnit = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8642,
@@ -27,16 +29,7 @@ def explore(
     from unbraid.explorer import create_app, serve
 
     estimator = options.open_model(model)
-    dataset = unbraid.read(
-        data,
-        labels,
-        pattern=pattern,
-        factors=options.names(factors),
-        subject=estimator.subject_,
-        skip_bad=skip_bad,
-        encoding=encoding,
-        **options.cropping(box, box_format, landmarks, crop_margin),
-    )
+    dataset = options.read_data(context, estimator)
 
     def announce(address: str) -> None:
         note("Open this address in a browser. Ctrl-C stops the explorer.")

@@ -45,12 +45,17 @@ def fit(
     pattern: options.Pattern = None,
     pairs: options.Pairs = None,
     factors: options.Factors = None,
+    unknown: options.Unknown = None,
+    columns: options.Columns = None,
     encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
+    box_unit: options.BoxUnit = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
+    pixel_range: options.PixelRange = None,
+    pad: options.Pad = False,
     model: Annotated[str | None, _model("disentangler, the default, or matcher.")] = None,
     groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
@@ -111,19 +116,13 @@ def fit(
     with joined_world() as world:
         world.on_rank_zero(lambda: options.check_output(out, data, labels, pairs))
         estimator = _estimator(model, warm_start, context)
-        dataset = unbraid.read(
-            data,
-            labels,
-            pattern=pattern,
-            pairs=pairs,
-            factors=options.names(factors),
-            subject=estimator.subject_ if warm_start else subject or factor,
-            skip_bad=skip_bad,
-            image_size=estimator.image_size,
-            encoding=encoding,
-            **options.cropping(box, box_format, landmarks, crop_margin),
+        if warm_start and (columns or pixel_range or pad):
+            raise InputError("--warm-start keeps the model's --columns, --pixel-range and --pad.")
+        own = (
+            {} if warm_start else {"subject": subject or factor, "image_size": estimator.image_size}
         )
-        note(describe_data(unbraid.inspect(dataset)))
+        dataset = options.read_data(context, estimator if warm_start else None, **own)
+        note(describe_data(unbraid.inspect(dataset), dataset))
         with _checkpoint(out, resume, checkpoint_seconds, world) as checkpoint:
             with progress_bar() as callback:
                 estimator.fit(dataset, callback=callback, checkpoint=checkpoint)

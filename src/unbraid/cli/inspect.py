@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
@@ -20,17 +20,23 @@ _LFW_PAIRS = "pairs.txt"
 
 
 def inspect(
+    context: Context,
     data: Annotated[Path, Argument(metavar="DATA", help="Data, a model or a gallery.")],
     labels: options.Labels = None,
     pattern: options.Pattern = None,
     pairs: options.Pairs = None,
     factors: options.Factors = None,
+    unknown: options.Unknown = None,
+    columns: options.Columns = None,
     subject: Annotated[str | None, Option(help="What sub-folders and pairs stand for.")] = None,
     encoding: options.Encoding = None,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
+    box_unit: options.BoxUnit = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
+    pixel_range: options.PixelRange = None,
+    pad: options.Pad = False,
     sheet: Annotated[Path | None, Option(help="Also write a contact sheet, as a PNG.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -46,17 +52,7 @@ def inspect(
     elif data.is_dir() and [*data.glob("[!.]*")] == [data / _LFW_PAIRS]:
         _show_fields(_pairs_alone(data / _LFW_PAIRS, encoding), as_json)
     else:
-        dataset = unbraid.read(
-            data,
-            labels,
-            pattern=pattern,
-            pairs=pairs,
-            factors=options.names(factors),
-            subject=subject,
-            skip_bad=True,
-            encoding=encoding,
-            **options.cropping(box, box_format, landmarks, crop_margin),
-        )
+        dataset = options.read_data(context, skip_bad=True)
         _show_data(dataset, sheet, as_json)
 
 
@@ -69,9 +65,9 @@ def _show_data(dataset: "Dataset", sheet: Path | None, as_json: bool) -> None:
     if sheet is not None:
         save_figure(contact_sheet(dataset), sheet)
     if as_json:
-        show_json(summary.to_dict() | {"file_sizes": counts})
+        show_json(summary.to_dict() | {"file_sizes": counts, "columns": dataset.columns})
         return
-    print(describe_data(summary))
+    print(describe_data(summary, dataset))
     if counts:
         print(f"Sizes of the files: {_counted(list(counts.items()))}")
     for name, factor in summary.factors.items():

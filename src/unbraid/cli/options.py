@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler, Matcher
+    from unbraid import Dataset, Disentangler, Matcher
 
 _Kind = TypeVar("_Kind")
 _USES = {
@@ -36,11 +36,20 @@ Pairs = Annotated[
 ]
 Factors = Annotated[str | None, Option(help="Use only these factors: a,b.")]
 Encoding = Annotated[str | None, Option(help="The tables' encoding, if not UTF-8/16 or cp1252.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out images that cannot be read.")]
+SkipBad = Annotated[
+    bool, Option("--skip-bad", help="Leave out images that are unreadable or absent.")
+]
 Box = Annotated[str | None, Option(help="Columns of the labels to crop by: x1,y1,x2,y2.")]
 BoxFormat = Annotated[str | None, Option(help="xyxy, xywh, or cxcywh for a centre and a size.")]
 Landmarks = Annotated[str | None, Option(help="Columns of points to align by: x1,y1,x2,y2,...")]
 CropMargin = Annotated[float, Option("--crop-margin", help="Added to each side, as a share.")]
+BoxUnit = Annotated[str | None, Option(help="Of boxes and landmarks: pixels, fraction or percent.")]
+Unknown = Annotated[str | None, Option(help="Labels that mean 'not known': -1,0000 or pose=-1.")]
+Columns = Annotated[str | None, Option(help="The columns of a table that are the vector: a,b_*.")]
+PixelRange = Annotated[
+    str | None, Option(help="Black and white in files of more than 8 bits: 0,4095.")
+]
+Pad = Annotated[bool, Option("--pad", help="Pad pictures of another shape, and do not crop them.")]
 Factor = Annotated[str | None, Option(help="The factor. By default, the model's own.")]
 Threshold = Annotated[float | None, Option(help="In place of the calibrated one.")]
 Precision = Annotated[str | None, Option(help=f"{PRECISION} By default, the model's own.")]
@@ -92,12 +101,37 @@ def make_folder(path: Path) -> None:
         raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from error
 
 
-def cropping(
-    box: str | None, box_format: str | None, landmarks: str | None, margin: float
-) -> dict[str, Any]:
-    """The arguments of `unbraid.read` that these options stand for."""
-    columns = {"box": names(box), "landmarks": names(landmarks)}
-    return {**columns, "box_format": box_format, "margin": margin}
+def read_data(
+    context: Context, model: "Disentangler | Matcher | None" = None, **arguments: Any
+) -> "Dataset":
+    """`unbraid.read`, by those of its options that the command has, and as a model was fitted."""
+    given = context.params
+    plain = ("labels", "pattern", "pairs", "subject", "encoding", "box_format", "box_unit")
+    found = {name: given[name] for name in (*plain, "skip_bad", "pad") if name in given}
+    found |= {
+        n: names(given.get(n)) for n in ("factors", "box", "landmarks", "columns", "pixel_range")
+    }
+    found |= {"margin": given.get("crop_margin", 0.0), "unknown": _unknown(given.get("unknown"))}
+    if model is not None:
+        fitted = model.input_format_
+        found |= {"subject": model.subject_, "columns": fitted.columns, "pad": fitted.rules.pad}
+        found["pixel_range"] = fitted.rules.pixel_range
+        found["image_size"] = fitted.shape[:2] if fitted.is_picture else None
+    return unbraid.read(**{"source": given["data"]} | found | arguments)
+
+
+def _unknown(text: str | None) -> list[str] | dict[str, list[str]] | None:
+    """``-1,0`` for all factors, or ``id=-1,0,pose=?`` for each."""
+    values = names(text)
+    if not values or "=" not in values[0]:
+        return values
+    by_factor: dict[str, list[str]] = {}
+    for each in values:
+        name, equals, value = each.rpartition("=")
+        if equals:
+            listed = by_factor.setdefault(name.strip(), [])
+        listed.append(value)
+    return by_factor
 
 
 def names(text: str | None) -> list[str] | None:

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import unbraid
+from unbraid.cli.wording import in_flags
+from unbraid.errors import listing
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler, Evaluation, Matcher, Summary
+    from unbraid import Dataset, Disentangler, Evaluation, Matcher, Summary
     from unbraid.metrics import Separation
     from unbraid.training import Progress
 
@@ -93,16 +95,21 @@ def _progress_lines() -> Callable[["Progress"], None]:
     return advance
 
 
-def describe_data(summary: "Summary") -> str:
+def describe_data(summary: "Summary", data: "Dataset") -> str:
     kind, size = (
         "images" if len(summary.shape) > 1 else "vectors",
         "x".join(map(str, summary.shape)),
     )
     lines = [f"Read {summary.n_images} {kind} of {size}"]
+    if data.columns and data.others is not None:
+        lines.append(f"  Columns in the vectors: {listing(data.columns, limit=20)}")
+        lines.append(f"  Columns left out of them: {listing(data.others.columns, limit=20)}")
+    if ends := data.rules.pixel_range:
+        lines.append("  In files of more than 8 bits, {:g} is black and {:g} white".format(*ends))
     for name, factor in summary.factors.items():
         counts = {
             "values": len(factor.counts),
-            "of them with one image": factor.alone,
+            f"of them with one {kind[:-1]}": factor.alone,
             "matching pairs": factor.matches,
             "other pairs": factor.non_matches,
             f"{kind} unlabelled": factor.unlabelled,
@@ -118,17 +125,17 @@ def describe_data(summary: "Summary") -> str:
 
 def show_validation(model: "Disentangler | Matcher") -> None:
     """How well the model did on what it held out."""
-    result = model.validation_
+    result, noun = model.validation_, model.input_format_.noun
     if result is None:
-        note("No matching images were held out, so there is no table of results.")
+        note(f"No matching {noun} were held out, so there is no table of results.")
         return
     whose = f"{result.n_subjects} held-out values of {model.subject_}"
     if not result.n_subjects:
         whose = f"the training subjects ({model.subject_} has too few values to hold any out)"
-    images = f"{result.n_images} unseen images of {whose}"
+    images = f"{result.n_images} unseen {noun} of {whose}"
     if isinstance(model, unbraid.Matcher):
         auroc = result.cells[model.factor_][model.factor_].auroc
-        images = images if model.classes_ else f"{result.n_images} unseen images"
+        images = images if model.classes_ else f"{result.n_images} unseen {noun}"
         print(f"AUROC {auroc:.3f} for {model.factor_} (chance is 0.5), on {images}.")
     else:
         print(f"How well each code tells each factor, on {images}:")
@@ -145,12 +152,23 @@ def show_renderer(model: "Disentangler | Matcher") -> None:
     print(f"Pictures are drawn by the {model.renderer_}." + grounds * bool(found))
 
 
-def show_evaluation(result: "Evaluation") -> None:
+def show_evaluation(result: "Evaluation", noun: str) -> None:
     table, measure = result.separation, result.measure
-    print("\n".join([result.verdict.headline, *(f"- {n}" for n in result.verdict.notes), ""]))
+    print(
+        "\n".join(
+            [result.verdict.headline, *(f"- {in_flags(n)}" for n in result.verdict.notes), ""]
+        )
+    )
     subjects = f" of {table.n_subjects} values of {result.subject}" if table.n_subjects else ""
-    print(f"Each factor by its own {measure}, on {table.n_images} images{subjects}:")
-    headings = ["", "AUROC", "pixels' AUROC", "equal error", "recall at 1", "predicted"]
+    print(f"Each factor by its own {measure}, on {table.n_images} {noun}{subjects}:")
+    headings = [
+        "",
+        "AUROC",
+        "pixels' AUROC" if noun == "images" else "inputs' AUROC",
+        "equal error",
+        "recall at 1",
+        "predicted",
+    ]
     rows = [
         [
             name + " (sampled)" * factor.sampled,

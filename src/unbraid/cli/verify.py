@@ -1,10 +1,9 @@
 """``unbraid verify`` and ``evaluate``."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
@@ -56,16 +55,19 @@ def verify(
 
 
 def evaluate(
+    context: Context,
     model: options.Model,
     data: options.Data,
     labels: options.Labels = None,
     pattern: options.Pattern = None,
     pairs: options.Pairs = None,
     factors: options.Factors = None,
+    unknown: options.Unknown = None,
     encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     box: options.Box = None,
     box_format: options.BoxFormat = None,
+    box_unit: options.BoxUnit = None,
     landmarks: options.Landmarks = None,
     crop_margin: options.CropMargin = 0.0,
     across: Annotated[
@@ -86,23 +88,14 @@ def evaluate(
             report, model, data, gallery, suffixes=(".html", ".htm"), flag="--report"
         )
     estimator = options.open_model(model)
-    read = partial(
-        unbraid.read,
-        pattern=pattern,
-        factors=options.names(factors),
-        subject=estimator.subject_,
-        skip_bad=skip_bad,
-        encoding=encoding,
-        **options.cropping(box, box_format, landmarks, crop_margin),
-    )
-    dataset = read(source=data, labels=labels, pairs=pairs)
+    dataset = options.read_data(context, estimator)
     if gallery_labels and not gallery:
         raise InputError("--gallery-labels needs --gallery.")
     ranked: unbraid.Gallery | unbraid.Dataset | None = None
     if gallery and gallery.is_file() and not is_data(gallery):
         ranked = options.open_as(unbraid.Gallery, gallery)
     elif gallery:
-        ranked = read(source=gallery, labels=gallery_labels)
+        ranked = options.read_data(context, estimator, source=gallery, labels=gallery_labels, pairs=None)
     result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
     if report is not None:
         result.to_html(report)
@@ -110,7 +103,7 @@ def evaluate(
     if as_json:
         show_json(result.to_dict())
     else:
-        show_evaluation(result)
+        show_evaluation(result, estimator.input_format_.noun)
 
 
 def _verdicts(

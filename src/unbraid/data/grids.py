@@ -140,7 +140,7 @@ def _text(path: Path, encoding: str | None) -> str:
         words = (word for word in re.split(r"[\s,;|]", str(text)) if not word.isascii())
         warnings.warn(
             f"{path} is not UTF-8. As Windows-1252 it holds {listing(dict.fromkeys(words), 3)}. "
-            "If that is garbled, give its encoding.",
+            "If that is garbled, give its encoding, as in encoding='cp1250'.",
             InputWarning,
             stacklevel=2,
         )
@@ -165,7 +165,7 @@ def _split(text: str, is_landmark: Callable[[str], bool], spaces: bool) -> Itera
     # The comma loses a tie, since it also occurs within numbers and names.
     best = max((each for each in "\t;|," if each in text), key=landmarks, default=",")
     widths = [len(row) for row in islice(rows(best), _ROWS_TRIED) if row]
-    if spaces and 2 * widths.count(1) > len(widths):
+    if spaces and 2 * widths.count(1) >= len(widths):
         best = max(best, " ", key=landmarks)
     return rows(best)
 

@@ -68,7 +68,7 @@ class NameIndex:
             if within := next((end for end in _ends(path) if end in self._by_path), None):
                 shared = {*_ends(path)} & {*_ends(f"{self._root}/{within}")}
                 claims[self._by_path[within]][cell] = 0 if path in shared else -len(shared)
-        taken, rows = {*found.values()}, {}
+        taken, rows = {*found.values()}, dict[str, int]()
         for row, ranks in claims.items():
             if whole := [cell for cell in ranks if ranks[cell] == 0]:
                 rows |= dict.fromkeys(whole, row)

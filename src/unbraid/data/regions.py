@@ -44,7 +44,7 @@ class Cropping:
             raise InputError("To crop, give either box, with any box_format, or landmarks.")
         check_choice("box_unit", unit or "pixels", _WHOLE_SIDE)
         if not -0.5 < margin < 10:
-            raise InputError(f"margin must be above -0.5 and below 10; got {margin!r}.")
+            raise InputError(f"The crop's margin must be above -0.5 and below 10; got {margin!r}.")
         if landmarks is not None:
             if isinstance(landmarks, str) or len(landmarks) < 4 or len(landmarks) % 2:
                 raise InputError(

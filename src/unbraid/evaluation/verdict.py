@@ -30,7 +30,7 @@ def reach_verdict(
     main = scored.model.subject_ if scored.model.subject_ in own else next(iter(own))
     area, pixels = own[main].verification.auroc, own[main].pixel_baseline.auroc
     claim = (
-        f"two images that match in {main} outscore two that do not {area:.1%} of the time, "
+        f"two {scored.model.input_format_.noun} that match in {main} outscore two that do not {area:.1%} of the time, "
         f"against {pixels:.1%} for their raw values and 50% for a guess."
     )
     cause = f"Likely cause: {_likely_cause(scored.model, main, area, pixels)}"
@@ -104,7 +104,7 @@ def _caveats(
     if sampled := [name for name, factor in own.items() if factor.sampled]:
         yield (
             f"All pairs would be too many, so those for {', '.join(sampled)} are among a sample "
-            f"of {MAX_ROWS:,} of the {table.n_images:,} images."
+            f"of {MAX_ROWS:,} of the {table.n_images:,} {scored.model.input_format_.noun}."
         )
     if 0 < table.n_subjects < _FEW_TESTED:
         yield f"With only {table.n_subjects} values of {subject}, every figure is rough."

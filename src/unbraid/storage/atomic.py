@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +19,12 @@ def check_writable(path: str | os.PathLike[str], size: int = 0) -> None:
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
         if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-        with tempfile.TemporaryFile(dir=path.resolve().parent) as file:
-            file.write(bytes(size))  # Only a write meets quotas and limits as well as a full disk.
+        # Not tempfile, which on Windows tries a folder that it may not write to almost for ever.
+        trial = _draft_beside(path.resolve())
+        try:
+            trial.write_bytes(bytes(size))  # Only a write meets quotas as well as a full disk.
+        finally:
+            trial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
     """`atomic_write`, for a writer that wants the name of a file."""
     check_writable(path)
     target = Path(path).resolve()  # Through a link, so that the link survives.
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = _draft_beside(target)
     try:
         with _reporting(Path(path)):
             draft.touch(exist_ok=False)
@@ -48,6 +51,10 @@ def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _draft_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
 
 
 @contextmanager
