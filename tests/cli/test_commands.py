@@ -118,7 +118,7 @@ def test_labels_are_not_taken_for_markup(run):
         ("fit data.npz --groups who=many --out good.unbraid", "name=number"),
         ("fit data.npz --learning-rate 1000 --max-steps 40 --out good.unbraid", "diverged"),
         ("fit nan.npz --out good.unbraid", "NaN"),
-        ("fit short.npz --out good.unbraid", "4 images"),
+        ("fit short.npz --out good.unbraid", "4 rows"),
         ("fit data --out nowhere/m.unbraid", "folder nowhere does not exist"),
         ("fit data.npz --out data.npz", "also an input"),
         ("encode good.unbraid data --out codes.txt", ".npz or .csv"),

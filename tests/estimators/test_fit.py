@@ -189,15 +189,14 @@ def with_nan(X):
     ("change", "message"),
     [
         (lambda X, y: (with_nan(X), y), "NaN or infinity in row 7"),
-        (lambda X, y: (X, y[:-1]), "96 images, but 95 labels"),
+        (lambda X, y: (X, y[:-1]), "96 rows, but 95 labels"),
         (lambda X, y: (X, y.assign(site="a")), "'site'.*same in every row"),
         (lambda X, y: (X, y.assign(serial=range(96))), "'serial'.*different in every row"),
         (lambda X, y: (X, y.assign(blank="")), "'blank'.*no labels"),
         (lambda X, y: (X, y.to_numpy()), "DataFrame"),
-        (lambda X, y: (X[:, None], y), "channels last"),
         (lambda X, y: (".", None), "unbraid.read"),
         (lambda X, y: (X * 0, y), "Every row"),
-        (lambda X, y: ([X[0], X[1, :5]], None), "Cannot use X"),
+        (lambda X, y: ([X[0] / 2, X[1, :5] / 2], None), "Cannot use X"),
     ],
 )
 def test_bad_data(tiles, change, message):

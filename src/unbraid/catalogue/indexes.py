@@ -25,7 +25,7 @@ from unbraid.catalogue.shortlist import (
     round_size,
 )
 from unbraid.data import InputFormat, Inputs
-from unbraid.data.blocks import concatenated, take
+from unbraid.data.blocks import ArrayBuilder, concatenated, take
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
 from unbraid.fitting.inference import score_table
@@ -93,9 +93,13 @@ class Index(ABC):
     @torch.no_grad()
     def search(self, queries: Tensor, k: int, exhaustive: bool = False) -> tuple[Tensor, Tensor]:
         """Each query's best scores and their rows, both (queries, k), best first."""
-        blocks = [self._search_block(part, k, exhaustive) for part in queries.split(_QUERY_BLOCK)]
-        scores, rows = zip(*blocks, strict=True)
-        return torch.cat(scores), torch.cat(rows)
+        # Small results that were kept between the large blocks would fragment the heap.
+        scores, rows = ArrayBuilder(len(queries)), ArrayBuilder(len(queries))
+        for part in queries.split(_QUERY_BLOCK):
+            best, places = self._search_block(part, k, exhaustive)
+            scores.add(best.numpy())
+            rows.add(places.numpy())
+        return torch.from_numpy(scores.finish()), torch.from_numpy(rows.finish())
 
     def _scan(self, scores_of: Callable[[slice], Tensor], k: int) -> tuple[Tensor, Tensor]:
         """Score every item, a block at a time, and keep only the best so far."""

@@ -82,7 +82,9 @@ def _values(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals or name in values:
-            raise InputError(f"--set takes factor=value, once for each factor; got {assignment!r}.")
+            raise InputError(
+                f"--set takes 'factor=value', once for each factor; got {assignment!r}."
+            )
         values[name] = value
     return values
 

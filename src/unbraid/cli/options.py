@@ -147,5 +147,5 @@ def assignments(flag: str, text: str, bare: Any) -> dict[str, Any]:
         try:
             values[name] = (int(value) if value.isdecimal() else float(value)) if equals else bare
         except ValueError as error:
-            raise InputError(f"{flag} takes name=number, with commas; got {part!r}.") from error
+            raise InputError(f"{flag} takes 'name=number', with commas; got {part!r}.") from error
     return values

@@ -95,7 +95,9 @@ def evaluate(
     if gallery and gallery.is_file() and not is_data(gallery):
         ranked = options.open_as(unbraid.Gallery, gallery)
     elif gallery:
-        ranked = options.read_data(context, estimator, source=gallery, labels=gallery_labels, pairs=None)
+        ranked = options.read_data(
+            context, estimator, source=gallery, labels=gallery_labels, pairs=None
+        )
     result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
     if report is not None:
         result.to_html(report)

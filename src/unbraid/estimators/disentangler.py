@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from unbraid.data import Inputs
@@ -171,6 +172,8 @@ class Disentangler(Drawing, Supervised):
 
     def predict(self, X: Inputs) -> pd.DataFrame:
         """For each labelled factor, the known value or the number whose mean code is nearest."""
+        if issparse(X):  # scikit-learn's contract for these is one column, and this is a table.
+            raise InputError("predict takes no sparse matrix. Pass X.toarray().")
         codes = self.encode(X)
         if not self.classes_:
             raise InputError("This model was fitted without labels, so it has none to predict.")

@@ -30,8 +30,8 @@ def reach_verdict(
     main = scored.model.subject_ if scored.model.subject_ in own else next(iter(own))
     area, pixels = own[main].verification.auroc, own[main].pixel_baseline.auroc
     claim = (
-        f"two {scored.model.input_format_.noun} that match in {main} outscore two that do not {area:.1%} of the time, "
-        f"against {pixels:.1%} for their raw values and 50% for a guess."
+        f"two {scored.model.input_format_.noun} that match in {main} outscore two that do not "
+        f"{area:.1%} of the time, against {pixels:.1%} for their raw values and 50% for a guess."
     )
     cause = f"Likely cause: {_likely_cause(scored.model, main, area, pixels)}"
     unlearned = [name for name in own if name != main and _is_unlearned(own, table, name)]
