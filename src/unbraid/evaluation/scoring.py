@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from unbraid.data import Dataset, Factor, Inputs, make_factors
 from unbraid.data.blocks import Array, Codes, take
 from unbraid.data.factors import Rows
-from unbraid.data.holders import unpacked
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.fitting.inference import score_table
@@ -51,7 +50,6 @@ def score_data(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> 
         raise InputError(f"evaluate takes a Disentangler or a Matcher; got {type(model).__name__}.")
     if isinstance(model, Matcher):
         model._require_one_size("evaluate")
-    X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
     array = model.as_array(X)
     known = [model.subject_, *model.classes_, *model.calibration_]
     columns, tables = known_about(X, y, pairs, len(array), model._factor(None), known)

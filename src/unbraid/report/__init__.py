@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from unbraid.data import Inputs
+from unbraid.data.holders import unpacked
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation import Measurements, measure
 from unbraid.evaluation.ranking import GalleryArgument, rank_queries
@@ -65,5 +66,6 @@ def evaluate(
     ``gallery``, or else of ``X``, less any that share its value of the factor ``across``.
     ``gallery`` is a `Dataset`, a `Gallery`, or a tuple of images and labels.
     """
+    X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
     measured = measure(model, X, y, pairs)
     return Evaluation(**vars(replace(measured, ranking=rank_queries(model, X, y, across, gallery))))
