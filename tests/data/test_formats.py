@@ -128,6 +128,12 @@ def test_tables_of_vectors(tmp_path, text, factors, labels):
     assert data.names == (["0", "1"] if text[0] == "1" else ["a", "b"])
 
 
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("who,x0,x1\na,1,2\nb,3,4\nTotal,4,6\n")
+    with pytest.warns(InputWarning, match="ends in 'Total'"):
+        unbraid.read("a.csv")
+
+
 def test_a_column_that_may_be_a_label_is_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_text("width,mass,kind\n.1,.2,1\n.3,.4,1\n.5,.6,2\n.7,.8,2\n")
     with pytest.warns(InputWarning, match="'kind' is read as part of the vectors"):
@@ -142,6 +148,8 @@ def test_a_column_that_may_be_a_label_is_pointed_out(tmp_path):
         ("width;mass\n1,5;2,5\n3,5;4,5\n", "a point for decimals"),
         ("file,who\na.png,7\n", "give their folder"),
         ("file,who\n", "no rows"),
+        ("width,mass\nmm,kg\n1,2\n3,4\n", "Row 2 .* 'mm' under 'width'"),
+        ("1,,\n1,2,3\n4,5,6\n", "Row 1 .* '' under 'value 2'"),
     ],
 )
 def test_bad_tables_of_vectors(tmp_path, text, message):

@@ -146,6 +146,23 @@ def test_evaluate_agrees_with_the_verbs(model, new_tiles):
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["subject"] == "who"
 
 
+def test_training_pictures_are_told_by_their_values(model, new_tiles, tmp_path):
+    model.save(tmp_path / "m")
+    model, (X, y) = unbraid.load(tmp_path / "m"), make_tiles(12)
+    copies = unbraid.evaluate(model, X.astype(float), y.assign(who="copy of " + y.who))
+    assert copies.seen_subjects == len({*y.who} - {*model.held_out_subjects_})
+    assert copies.verdict.outcome == "unknown"
+    namesakes = unbraid.evaluate(model, new_tiles[0], y)
+    assert (namesakes.seen_subjects, namesakes.verdict.outcome) == (0, "worked")
+
+
+def test_queries_with_no_match_are_counted(model, new_tiles):
+    X, y = new_tiles
+    result = unbraid.evaluate(model, X, y.assign(who=[*"abc", *y.who[3:]]))
+    assert result.factors["who"].retrieval.n_unmatched == 3
+    assert "leaves out 3 queries" in " ".join(result.verdict.notes)
+
+
 def test_evaluate_counts_subjects_seen_in_training(model):
     assert unbraid.evaluate(model, *make_tiles(80)).seen_subjects == 80 - 12
 

@@ -1,10 +1,9 @@
 """What a gallery remembers of each image besides its code."""
 
-import hashlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.data import Dataset, InputFormat, Inputs
-from unbraid.data.blocks import ArrayBuilder, blocks
+from unbraid.data.blocks import ArrayBuilder, digests
 from unbraid.data.factors import Label
 from unbraid.data.pictures import SUFFIXES
 from unbraid.errors import InputError, listing
@@ -132,12 +131,6 @@ def as_names(names: object) -> list[str]:
 def absolute(path: str | os.PathLike[str]) -> Path:
     """With links left as they are, so that a linked image still lies in its folder."""
     return Path(os.path.normpath(Path(path).absolute()))
-
-
-def digests(array: NDArray[Any]) -> Iterator[bytes]:
-    for block in blocks(array):
-        for image in block.astype("<f4"):
-            yield hashlib.blake2b(image.tobytes(), digest_size=12).digest()
 
 
 def thumbnail_shape(input_format: InputFormat) -> tuple[int, ...]:

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from unbraid.catalogue.contents import Encoded
-from unbraid.catalogue.entries import Entry, absolute, are_row_numbers, check_distinct, digests
+from unbraid.catalogue.entries import Entry, absolute, are_row_numbers, check_distinct
 from unbraid.data import Parts
-from unbraid.data.blocks import ArrayBuilder
+from unbraid.data.blocks import ArrayBuilder, digests
 from unbraid.data.factors import Label
 from unbraid.errors import InputError, listing
 from unbraid.training import current_world

@@ -186,7 +186,8 @@ def show_evaluation(result: "Evaluation", noun: str) -> None:
     print(f"How well each {measure} tells each factor:")
     _show_separation(table, measure)
     if ranking := result.ranking:
-        print(f"Ranking a gallery, over {ranking.n_queries} queries:")
+        left = f" ({ranking.n_left_out} more have no match, or no rival)" * bool(ranking.n_left_out)
+        print(f"Ranking a gallery, over {ranking.n_queries} queries{left}:")
         ranks = ranking.rank_1, ranking.rank_5, ranking.rank_10, ranking.mean_average_precision
         show_table(["rank-1", "rank-5", "rank-10", "mAP"], [[*map(_percent, ranks)]])
         shares = [f"{100 * share:g}%" for share in ranking.strangers_let_in]

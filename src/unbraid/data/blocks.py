@@ -1,9 +1,10 @@
 """Arrays that may be larger than memory: reading a part of one, and making one part by part."""
 
+import hashlib
 import mmap
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ Codes: TypeAlias = dict[str, Array]
 
 MAX_HELD_BYTES = 256 * 2**20  # A working array that is larger goes to disk.
 _VALUES_PER_BLOCK = 1 << 22
+_MAX_BATCH = 64
 _HUGE_PAGE, _MAX_PAGES = 2 * 2**20, 32
 
 
@@ -26,6 +28,11 @@ def spans(n_rows: int, size: int) -> list[slice]:
 def rows_per_block(array: NDArray[Any]) -> int:
     """A power of two, so that a block divides evenly into smaller ones."""
     return 1 << max(1, _VALUES_PER_BLOCK // max(1, array[:1].size)).bit_length() - 1
+
+
+def images_per_batch(shape: Sequence[int]) -> int:
+    """As many as keep what they need in a processor's cache, or if they are large in a block."""
+    return min(_MAX_BATCH, rows_per_block(np.broadcast_to(0, (1, *shape))))
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -59,6 +66,18 @@ def extremes(array: NDArray[Any], axis: int | None = None) -> tuple[Any, Any]:
     for least, greatest in ends:
         low, high = np.minimum(low, least), np.maximum(high, greatest)
     return low, high
+
+
+def digests(array: NDArray[Any]) -> Iterator[bytes]:
+    """Of each row's values, whatever their type."""
+    for block in blocks(array):
+        for image in block.astype("<f4"):
+            yield hashlib.blake2b(image.tobytes(), digest_size=12).digest()
+
+
+def short_digests(array: NDArray[Any]) -> NDArray[np.int64]:
+    """The first 64 bits of each of `digests`."""
+    return np.frombuffer(b"".join(each[:8] for each in digests(array)), "<i8").astype(np.int64)
 
 
 class ArrayBuilder:

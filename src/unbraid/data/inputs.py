@@ -39,7 +39,7 @@ Inputs: TypeAlias = (
     ArrayLike | Tensor | Dataset | Picture | Iterable[Any] | torch.utils.data.Dataset[Any]
 )
 
-_MAX_ROWS, _MIN_SPAN = 2048, 64
+_MAX_ROWS = 2048
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as files are made grey
 _PLAUSIBLE_PEAKS = (1 / 50, 4)  # as multiples of the training data's largest magnitude
 
@@ -151,6 +151,11 @@ class InputFormat:
         return array if array.shape[1:] == self.shape else _channels_last(array)
 
     @property
+    def batch_size(self) -> int:
+        """The rows that a model draws at once."""
+        return blocks.images_per_batch(self.shape)
+
+    @property
     def noun(self) -> str:
         """What messages call the inputs."""
         return "images" if self.is_image else "rows"
@@ -180,7 +185,7 @@ class InputFormat:
 
     def spans(self, array: NDArray[Any]) -> list[slice]:
         """The rows in runs that are worth handing to a process."""
-        size = np.clip(blocks.rows_per_block(array), _MIN_SPAN, _MAX_ROWS)
+        size = np.clip(blocks.rows_per_block(array), self.batch_size, _MAX_ROWS)
         return blocks.spans(len(array), int(size))
 
     def restore(self, tensor: Tensor) -> NDArray[np.float32]:

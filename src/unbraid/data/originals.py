@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unbraid import decoding
-from unbraid.data.blocks import spans, take
+from unbraid.data.blocks import images_per_batch, spans, take
 from unbraid.data.dataset import Dataset
 from unbraid.data.holders import unpacked
 from unbraid.data.inputs import LUMA, InputFormat, Inputs, checked_array, pictures_in
 from unbraid.data.pictures import unreadable
 from unbraid.errors import InputError
-
-_BATCH, _BATCH_VALUES = 64, 1 << 22
 
 
 def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
@@ -38,7 +36,7 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
     if array.shape[3:] not in ((), (1,), (3,)):
         raise InputError(f"X has shape {array.shape}. Pictures are (N, H, W) or (N, H, W, 3).")
     input_format.check_scale(array)
-    for rows in spans(len(array), int(np.clip(_BATCH_VALUES // array[0].size, 1, _BATCH))):
+    for rows in spans(len(array), images_per_batch(array.shape[1:])):
         batch = take(array, rows)
         seen = batch.reshape(*batch.shape[:3], -1)
         if seen.shape[3] > input_format.tensor_shape[0]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from unbraid.data.grids import Row, columns_of, read_rows
 from unbraid.data.names import ABSENT, NameIndex
 from unbraid.data.pictures import SUFFIXES
-from unbraid.data.spelling import one_spelling, tidy
+from unbraid.data.spelling import loose, one_spelling, tidy
 from unbraid.errors import InputError, listing
 
 MATCH_FLAGS = {
-    **dict.fromkeys(["1", "1.0", "true", "same", "yes"], True),
-    **dict.fromkeys(["0", "0.0", "-1", "-1.0", "false", "different", "no"], False),
+    **dict.fromkeys(["1", "true", "same", "yes"], True),
+    **dict.fromkeys(["0", "-1", "false", "different", "no"], False),
 }
 _LFW_STEM = "{0}_{1:0>4}"
 _LFW_PATH = "{0}/" + _LFW_STEM + ".jpg"
@@ -114,9 +114,9 @@ def _is_row(cell: str) -> bool:
 
 
 def _flag(cell: str, number: int, path: Path) -> bool:
-    if cell.casefold() not in MATCH_FLAGS:
+    if loose(cell) not in MATCH_FLAGS:
         raise InputError(
             f"Row {number} of {path} has the match flag {cell!r}. "
             "Use 1/0, 1/-1, true/false, yes/no or same/different."
         )
-    return MATCH_FLAGS[cell.casefold()]
+    return MATCH_FLAGS[loose(cell)]

@@ -34,7 +34,7 @@ def tidy(text: str) -> str:
 def loose(label: object) -> str:
     """One spelling for what typing, spreadsheets and pandas make of a label."""
     text = unicodedata.normalize("NFKC", tidy(str(label))).casefold().translate(_TYPESET)
-    text = re.sub(r"[\s_]+", " ", text.strip("'\"")).strip() or text
+    text = re.sub(r"[\s_]+", " ", text.strip("'\"").rstrip(".")).strip() or text
     return f"{float(text.replace(',', '.')):.15g}" if _NUMBER.fullmatch(text) else text
 
 

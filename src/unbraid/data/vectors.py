@@ -23,6 +23,7 @@ from unbraid.errors import InputError, InputWarning, listing
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _NUMBERED = re.compile(r"(.*\D|)\d+", re.DOTALL)
 _METADATA = re.compile(r"(image[ _.])?metadata[ _.]", re.IGNORECASE)  # as CellProfiler heads it
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _MAX_LABEL_VALUES = 12
 
 
@@ -37,6 +38,11 @@ def read_vectors(
     if naming := [name for name in table.columns if names_files(name) or not name]:
         names = [*map(frames.as_text, table[max(naming, key=bool)])]
         table = table.drop(columns=[max(naming, key=bool), ""], errors="ignore")
+    if totals := [
+        name for name in [*names[-1:], *map(str, table.iloc[-1, :1])] if loose(name) in _TOTALS
+    ]:
+        message = f"{path} ends in {listing(totals)}, which is read as a vector like the others."
+        warnings.warn(f"{message} If it sums them up, delete it.", InputWarning, stacklevel=2)
     labelled = {*map(loose, factors)}
     free = [name for name in table.columns if loose(name) not in labelled]
     if columns is None or not (is_headed or {*columns} & {*table.columns}):
@@ -88,16 +94,17 @@ def _header_and_body(rows: list[Row]) -> tuple[Row, list[Row]]:
         return (rows[0], rows[1:]) if rows else (Row(0, []), [])
     usual = median_high(filter(None, counts))
     start = next(i for i, count in enumerate(counts) if 2 * count > usual)
-    first, above = rows[start], rows[start - 1]
+    first, widths = rows[start], [sum(map(bool, row.cells)) for row in rows[:start]]
     numbers = [cell for cell in first.cells if _looks_numeric(cell)]
     counting = [str(i) for i in range(len(numbers) + 1)]
-    if start and sum(map(bool, above.cells)) > max(1, len(numbers) / 2):
-        return above, rows[start:]
+    if max(widths, default=0) > max(1, len(numbers) / 2):
+        header = widths.index(max(widths))  # The first, so that a row of units is refused as data.
+        return rows[header], rows[header + 1 :]
     if (len(numbers) > 1 and numbers == counting[:-1]) or (
         len(numbers) > 4 and numbers == counting[1:]
     ):
         return first, rows[start + 1 :]
-    if start and counts[start - 1] and above.cells[-1]:  # Data with gaps, and not a title.
+    while start and counts[start - 1] == widths[start - 1]:  # Data with gaps, and not a title.
         start -= 1
     kinds = ["value {}" if _looks_numeric(c) else "column {}" if c else "" for c in first.cells]
     return Row(0, [kind.format(i) for i, kind in enumerate(kinds, start=1)]), rows[start:]

@@ -24,7 +24,7 @@ from unbraid.estimators.export import export_onnx
 from unbraid.estimators.stored import as_json, from_archive, to_archive
 from unbraid.fitting import pipeline
 from unbraid.fitting.continuing import check_unchanged, with_few_steps
-from unbraid.fitting.inference import IMAGE_BATCH, by_group, joined, outputs
+from unbraid.fitting.inference import by_group, joined, outputs
 from unbraid.fitting.run import Callback, CheckpointArgument, Run
 from unbraid.fitting.task import Fitted, Network, Task
 from unbraid.models import Encoder
@@ -253,7 +253,7 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
         checked = align_rows(
             *(_checked_code(f"The {n!r} codes", codes[n], sizes[n]) for n in sizes)
         )
-        for rows in spans(len(checked[0]), IMAGE_BATCH):
+        for rows in spans(len(checked[0]), self.input_format_.batch_size):
             parts = (torch.tensor(code[rows], device=self._device) for code in checked)
             scaled = network.decode(dict(zip(sizes, parts, strict=True)))
             drawn.append(self.input_format_.restore(network.scaling.inverse(scaled)))

@@ -15,7 +15,6 @@ from unbraid.data.originals import originals
 from unbraid.data.spelling import respelled
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.estimators.base import EncodingEstimator, align_rows
-from unbraid.fitting.inference import IMAGE_BATCH
 from unbraid.fitting.readout import codes_at
 from unbraid.renderers import States
 
@@ -121,7 +120,9 @@ class Drawing(EncodingEstimator):
         if self.input_format_.is_picture:
             return originals(X, self.input_format_)
         array = self.as_array(X)
-        return ((array[rows], array[rows]) for rows in spans(len(array), IMAGE_BATCH))
+        return (
+            (array[rows], array[rows]) for rows in spans(len(array), self.input_format_.batch_size)
+        )
 
     def _changed(self, own: NDArray[Any], seen: Tensor, before: States, after: States) -> Array:
         network, renderer, given = self._network, self._renderer, self.input_format_
@@ -172,7 +173,7 @@ class Drawing(EncodingEstimator):
         inverse, restore = self._network.scaling.inverse, self.input_format_.restore
         parts = (
             np.stack([restore(inverse(frame)) for frame in frames(rows)], axis=1)
-            for rows in spans(n_rows, IMAGE_BATCH)
+            for rows in spans(n_rows, self.input_format_.batch_size)
         )
         return concatenated(parts, n_rows)
 

@@ -21,7 +21,7 @@ from unbraid.estimators.export import export_onnx
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.features import Features
-from unbraid.fitting.inference import IMAGE_BATCH, analogy, outputs, score_table
+from unbraid.fitting.inference import analogy, outputs, score_table
 from unbraid.fitting.matching import MatchingTask
 from unbraid.fitting.pair_data import UNNAMED_PAIRS, PairData, from_labels, from_rows
 from unbraid.fitting.recipes import AugmentArgument
@@ -290,7 +290,7 @@ class Matcher(Estimator[PairScorer], Supervised):
             compute(
                 *(each.tensor(array, rows) for each, array in zip(formats, arrays, strict=True))
             )
-            for rows in spans(len(arrays[0]), IMAGE_BATCH)
+            for rows in spans(len(arrays[0]), self.input_format_.batch_size)
         )
         return concatenated((part.numpy(force=True) for part in parts), len(arrays[0]))
 

@@ -49,7 +49,7 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
         _Input(input_format, each.layer.kind, each.layer.config())
         for input_format, each in zip(fitted.formats, network.backbones, strict=True)
     ]
-    readout = replace(fitted.readout, prototypes={})
+    readout = replace(fitted.readout, prototypes={}, digests=None)
     parts = inputs, network.config, renderer.kind, renderer.config(), readout
     schema = _Schema(as_json(parameters), *parts, fitted.settings, fitted.history)
     archive = Archive(kind, as_json(schema), {})
@@ -57,6 +57,8 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
     archive.put("renderer", renderer.state_dict())
     prototypes = enumerate(fitted.readout.prototypes.values())
     archive.put("prototypes", {str(i): torch.tensor(each) for i, each in prototypes})
+    if fitted.readout.digests is not None:
+        archive.put("digests", {"rows": torch.tensor(fitted.readout.digests)})
     return archive
 
 
@@ -81,7 +83,8 @@ def from_archive(archive: Archive, module: nn.Module | None) -> tuple[dict[str, 
             raise InputError(f"{message} {error}") from error
     tensors, names = archive.under("prototypes"), [*stored.readout.classes]
     prototypes = {names[i]: tensors[str(i)].numpy() for i in range(len(tensors))}
-    readout = replace(stored.readout, prototypes=prototypes)
+    digests = next((each.numpy() for each in archive.under("digests").values()), None)
+    readout = replace(stored.readout, prototypes=prototypes, digests=digests)
     fitted = Fitted(formats, network, renderer, readout, stored.recipe, stored.history)
     return stored.parameters | ({} if module is None else {"features": module}), fitted
 

@@ -10,6 +10,7 @@ from unbraid.data.factors import UNKNOWN, Mask, Rows
 from unbraid.data.spelling import respelled
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.exhibits import gather_exhibits
+from unbraid.evaluation.overlap import find_overlap
 from unbraid.evaluation.result import FactorEvaluation, Measurements
 from unbraid.evaluation.scoring import ScoredData, score_data
 from unbraid.evaluation.verdict import reach_verdict
@@ -33,10 +34,10 @@ def measure(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> Mea
     table = Separation(
         _cells(scored), len(scored.array), scored.subject.n_values if scored.subject else 0
     )
-    seen = _count_seen(model, scored.subject) if scored.subject else 0
+    seen = find_overlap(scored)
     return Measurements(
         model.subject_,
-        seen,
+        seen.subjects,
         own,
         table,
         type(model).__name__,
@@ -106,12 +107,6 @@ def _mean_error(model: Disentangler, factor: Factor, codes: Array) -> float | No
 
 def _some(known: Mask) -> Rows:
     return at_most(np.flatnonzero(known), MAX_SCORED_ROWS)
-
-
-def _count_seen(model: Disentangler | Matcher, subject: Factor) -> int:
-    known = set(map(str, model.classes_.get(subject.name, [])))
-    trained = known - set(map(str, model.held_out_subjects_))
-    return sum(str(label) in trained for label in subject.classes)
 
 
 def _folds(subject: Factor | None, n_rows: int) -> list[tuple[Rows, Rows]]:

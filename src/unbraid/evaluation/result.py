@@ -37,7 +37,7 @@ class Verdict:
 class Measurements:
     """A model's figures on one set of images.
 
-    ``seen_subjects`` counts the subjects here whose labels the model was trained on. If there are
+    ``seen_subjects`` counts the subjects here with an image that was trained on. If there are
     any, the figures overstate what new subjects will give.
     """
 

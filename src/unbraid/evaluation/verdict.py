@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from unbraid.estimators import Disentangler, Matcher
+from unbraid.evaluation.overlap import Overlap
 from unbraid.evaluation.result import FactorEvaluation, Verdict
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.evaluation.summary import confounds
@@ -20,7 +21,7 @@ _FEW_STEPS, _FEW_TRAINED, _FEW_TESTED = 300, 20, 5
 
 
 def reach_verdict(
-    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
+    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: Overlap
 ) -> Verdict:
     """The headline is about the subject, or else the first factor that the model scores."""
     caveats = list(_caveats(scored, own, table, seen))
@@ -42,6 +43,9 @@ def reach_verdict(
     faults += _leaks(scored, table)
     if area < _FAILED:
         return Verdict("failed", f"This did not work: {claim}", [cause, *faults, *caveats])
+    if seen.spoils(scored):
+        headline = f"This is no fair test, since training saw the same data. On it, {claim}"
+        return Verdict("unknown", headline, [*caveats, *faults])
     if area < _WORKED or area < pixels - _TIE:
         return Verdict("partly", f"This worked only in part: {claim}", [cause, *faults, *caveats])
     if faults:
@@ -91,16 +95,10 @@ def _leaks(scored: ScoredData, table: Separation) -> Iterator[str]:
 
 
 def _caveats(
-    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: int
+    scored: ScoredData, own: Mapping[str, FactorEvaluation], table: Separation, seen: Overlap
 ) -> Iterator[str]:
     subject = scored.model.subject_
-    if seen:
-        yield (
-            f"The model was trained on {seen} of these {table.n_subjects} values of {subject}, "
-            "so these figures flatter it. Evaluate on new ones."
-        )
-    elif not (scored.model.classes_.get(subject) and scored.subject and scored.subject.classes):
-        yield "Without labels for the subjects, there is no telling whether training saw them."
+    yield from seen.notes(scored)
     if sampled := [name for name, factor in own.items() if factor.sampled]:
         yield (
             f"All pairs would be too many, so those for {', '.join(sampled)} are among a sample "
@@ -109,6 +107,8 @@ def _caveats(
     if 0 < table.n_subjects < _FEW_TESTED:
         yield f"With only {table.n_subjects} values of {subject}, every figure is rough."
     for name, factor in own.items():
+        if alone := factor.retrieval.n_unmatched:
+            yield f"Recall at 1 for {name} leaves out {alone} queries that have no match to find."
         stored, found = scored.scorers[name].calibration, factor.false_accepts
         if stored and found and found > _LOOSE * stored.false_accept_rate:
             yield (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.data import InputFormat
-from unbraid.data.blocks import Array, ArrayBuilder, Codes, spans
+from unbraid.data.blocks import Array, ArrayBuilder, Codes, images_per_batch, spans
 from unbraid.machines import PairScore
 from unbraid.models import Encoder, PairScorer
 from unbraid.renderers import Decoder, Renderer
@@ -17,7 +17,7 @@ from unbraid.training import current_world
 from unbraid.training.devices import keep_freed_memory
 
 # As many rows as keep what they need in a processor's cache.
-_VECTOR_BATCH, IMAGE_BATCH, _PAIR_BATCH = 512, 64, 1024
+_VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 
 
 @torch.no_grad()
@@ -26,7 +26,7 @@ def batched(compute: Callable[[Tensor], Tensor], rows: Tensor, *, padded: bool =
 
     A product of another height sums in another order, and rounding to bfloat16 would show it.
     """
-    size = IMAGE_BATCH if rows.ndim > 2 else _VECTOR_BATCH
+    size = images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
     batches = [*rows.split(size)]
     if padded and (missing := -len(rows) % size):
         batches[-1] = torch.cat([batches[-1], rows[-1:].expand(missing, *rows.shape[1:])])

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unbraid.data.blocks import short_digests
 from unbraid.errors import DivergenceError, InputError, check_number
 from unbraid.features import Features, FirstLayer
 from unbraid.fitting import defaults
@@ -69,7 +70,8 @@ def fit(
                 f"Lower the learning rate (it was {recipe.schedule.learning_rate:g})."
             )
         renderer, distances = fit_renderer(task, network, context, previous)
-    readout = _read_out(task, network, context, rate).after(earlier)
+    digests = np.concatenate([short_digests(each)[split.train] for each in task.arrays])
+    readout = replace(_read_out(task, network, context, rate), digests=digests).after(earlier)
     settings |= run.settings | {"renderer": renderer.kind, "renderer_distances": distances}
     return Fitted(task.formats, network, renderer, readout, settings, history)
 

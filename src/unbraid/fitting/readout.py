@@ -29,6 +29,7 @@ class Readout:
     held_out_subjects: list[Label] = field(default_factory=list)
     continuous: list[str] = field(default_factory=list)
     prototypes: dict[str, Any] = field(default_factory=dict)  # the mean code of each class
+    digests: Any = field(default=None, compare=False)  # of the rows trained on; None if not known
 
     def after(self, earlier: "Readout") -> "Readout":
         """With the values and thresholds that only an earlier fit met, as that fit left them."""
@@ -45,6 +46,8 @@ class Readout:
         away = [before[place] for place in absent(before, self.classes.get(self.subject, []))]
         # An old threshold was set for other weights, so it has not been validated for these.
         stale = {name: replace(each, held_out=False) for name, each in earlier.calibration.items()}
+        is_blind = earlier.digests is None and bool(earlier.classes or earlier.calibration)
+        met = self.digests if earlier.digests is None else earlier.digests
         return replace(
             self,
             classes=classes,
@@ -52,6 +55,7 @@ class Readout:
             held_out_subjects=[*self.held_out_subjects, *away],
             continuous=[*dict.fromkeys([*earlier.continuous, *self.continuous])],
             prototypes=prototypes,
+            digests=None if is_blind else np.union1d(self.digests, met),
         )
 
 

@@ -30,12 +30,15 @@ class Ranking:
     named_rightly: list[float]
     n_queries: int
     n_strangers: int  # 0 if they were too few, and every query stood in with its subject left out
+    n_left_out: int  # queries whose gallery has no match, or nothing else
 
 
 def ranking(queries: Iterable[tuple[NDArray[Any], Mask]]) -> Ranking:
     """From each query's scores against its gallery, and which of those are matches."""
     ranks, precisions, best, rivals, strangers = [], [], [], [], []
+    n_asked = 0
     for scores, match in queries:
+        n_asked += 1
         own, others = np.sort(-scores[match]), np.sort(-scores[~match])
         if not len(others):
             continue
@@ -64,4 +67,5 @@ def ranking(queries: Iterable[tuple[NDArray[Any], Mask]]) -> Ranking:
         named_rightly=[float((named > bars[int(s * (len(bars) - 1))]).mean()) for s in shares],
         n_queries=len(ranks),
         n_strangers=n_strangers,
+        n_left_out=n_asked - len(ranks),
     )

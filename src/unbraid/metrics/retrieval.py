@@ -18,6 +18,7 @@ class Retrieval:
 
     recall_at_1: float
     map_at_r: float  # mean average precision over as many places as the row has matches
+    n_unmatched: int = 0  # labelled rows that have no match, and so are left out
 
 
 def nearest(codes: NDArray[Any], candidates: NDArray[Any]) -> Rows:
@@ -40,4 +41,5 @@ def ranked_retrieval(table: Table, factor: Factor) -> Retrieval:
     hits = np.take_along_axis(match, order, axis=1)[match.any(1)]
     n_matches, place = hits.sum(1), np.arange(1, len(rows) + 1)
     precision = hits.cumsum(1) / place * (hits & (place <= n_matches[:, None]))
-    return Retrieval(float(hits[:, 0].mean()), float((precision.sum(1) / n_matches).mean()))
+    alone = int((factor.set_sizes == 1).sum())
+    return Retrieval(float(hits[:, 0].mean()), float((precision.sum(1) / n_matches).mean()), alone)
