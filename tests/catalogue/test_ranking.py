@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
@@ -47,7 +49,9 @@ def test_queries_rank_other_places_or_a_gallery(either, new_tiles):
     for gallery in (stored, (X[left], who[left])):
         found = rank_queries(either, X[~left], who[~left], None, gallery)
         assert found.mean_average_precision == expected(~left, lambda _: left)
-    assert rank_queries(either, X, y, "place", (X[left], y[left])) == found
+    assert rank_queries(either, X, y, "place", (X[left], y[left])) == replace(
+        found, n_left_out=left.sum()
+    )
 
     for across, gallery, message in [
         ("camera", None, "Unknown factor to go across"),

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -66,6 +67,13 @@ def test_what_servers_and_photo_managers_leave_is_not_read():
     write(["Thumbnails/1.png", "bob/thumbs/1.png"])
     with pytest.warns(InputWarning, match="Left out 2 of 5 .* thumbnails"):
         assert unbraid.read("im").names == NAMES
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.parametrize("pattern", [None, "{identity}/{_}"])
+def test_a_folder_whose_name_is_not_utf_8(pattern):
+    write(["zo\udceb/1.png"])
+    assert unbraid.read("im", pattern=pattern).labels.identity.tolist() == [r"zo\udceb"]
 
 
 def test_a_class_may_be_called_trash():

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -31,7 +32,7 @@ def page(browser):
 def odd():
     """A model and its data, in which a factor and its labels look like code."""
     X, y = make_tiles()
-    y = y.assign(place=[ODD_PLACES[place] for place in y.place])
+    y = y.assign(place=pd.Series([ODD_PLACES[place] for place in y.place], dtype=object))
     y = y.astype(object).rename(columns={"place": "<b>$_$</b>"})
     return quick().fit(X, y), X, y
 

@@ -131,11 +131,12 @@ def test_a_result_stands_alone(result, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["vectors", "omp", "no labels", "one channel"])
-def test_every_kind_of_model_gets_a_report(kind, tiles):
-    X, y = tiles
+def test_every_kind_of_model_gets_a_report(kind):
+    X, y = make_tiles(28)
     X = {"vectors": X.reshape(len(X), -1), "one channel": X[..., None]}.get(kind, X)
     model = quick(features="omp" if kind == "omp" else "pixels")
-    result = unbraid.evaluate(model.fit(X, None if kind == "no labels" else y), X, y)
+    model.fit(X[:96], None if kind == "no labels" else y[:96])
+    result = unbraid.evaluate(model, X[96:], y[96:])
     assert ("cannot draw" in result.to_html()) == (kind != "one channel")
     assert (result.verdict.outcome == "unknown") == (kind == "no labels")
 
@@ -162,7 +163,7 @@ def test_the_page_needs_nothing_else_and_fits_a_phone(kind, request, page, new_t
 @pytest.mark.filterwarnings("error")
 def test_labels_stay_text(odd, page):
     page.set_content(unbraid.evaluate(*odd).to_html())
-    for label in (MARKUP, "=1+1 $x^$", "顔?", "<b>$_$</b> code"):
+    for label in (MARKUP, "=1+1 $x^$", "顔\\udcff", "<b>$_$</b> code"):
         assert label in page.inner_text("main")
     assert page.locator("b, img[src=x]").count() == 0
     chart = page.get_by_alt_text("Similarity matrix for <b>").get_attribute("src")

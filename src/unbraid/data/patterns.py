@@ -2,9 +2,9 @@
 
 import re
 import string
-import sys
 import unicodedata
 
+from unbraid.data.spelling import tidy
 from unbraid.errors import InputError
 
 _IGNORED = "_"
@@ -39,4 +39,4 @@ class PathPattern:
     def labels(self, name: str) -> list[str] | None:
         """The label for each factor, or None if the path does not fit."""
         match = self._expression.fullmatch(unicodedata.normalize("NFC", name))
-        return None if match is None else [*map(sys.intern, match.groups())]
+        return None if match is None else [*map(tidy, match.groups())]

@@ -28,6 +28,7 @@ _MIN_VALUES = 4  # Among fewer, -1 is one side of a scale.
 @lru_cache(maxsize=1024)  # So that a label is held once, and not once for each row.
 def tidy(text: str) -> str:
     """One spelling for texts that look the same."""
+    text = text.encode(errors="backslashreplace").decode()  # Arrow, under pandas, takes only UTF-8.
     return unicodedata.normalize("NFC", text.translate(_UNSEEN)).strip()
 
 
