@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 CROP_MARK = "unbraid crop"  # the key of a text in a PNG
 _DAMAGE = (
     *(OSError, ValueError, SyntaxError, TypeError, OverflowError, LookupError),
-    *(RuntimeError, EOFError, struct.error, zlib.error),
+    *(RuntimeError, EOFError, struct.error, zlib.error, tifffile.TiffFileError),
 )
 _MIN_KEPT = 2 / 3  # of a picture, when it is cropped to shape
 _MIN_LEVELS = 16
