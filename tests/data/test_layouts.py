@@ -109,13 +109,15 @@ def test_placeholders_are_pointed_out_and_can_be_marked():
         assert labels.isna().sum().to_dict() == {"id": 4, "shot": 0}
 
 
-@pytest.mark.parametrize("labels", [[-1, 1, 2, 3], ["Unknown", "a"], [*"abcd", *["none"] * 3]])
+@pytest.mark.parametrize("labels", [[-1, 1, 2, 3], ["Unknown", "a"], [*"abcd", *["none"] * 5]])
 def test_placeholders_in_python(labels):
     with pytest.warns(InputWarning, match="placeholder"):
         known_about(None, labels, None, len(labels), "who")
 
 
-@pytest.mark.parametrize("labels", [[-1, 1], [-2, -1, 0, 0, 0, 1, 2], ["NA", "None", "a", "b"]])
+@pytest.mark.parametrize(
+    "labels", [[-1, 1], [*range(9), 0, 0] * 9, [-2, -1, 0, 0, 0, 1, 2], ["NA", "None", "a", "b"]]
+)
 def test_ordinary_labels_are_not_taken_for_placeholders(labels):
     known_about(None, labels, None, len(labels), "who")
 

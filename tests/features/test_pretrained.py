@@ -48,7 +48,7 @@ def test_each_image_is_computed_once_for_each_model_and_size(vision_model, tiles
 
 def test_the_cache_changes_no_result(vision_model, tiles, tmp_path, monkeypatch, seen):
     X, y = tiles
-    model = quick(features=vision_model).fit(X, y)
+    model = quick(features=vision_model, precision="float32").fit(X, y)  # No batch is padded.
     codes = model.transform(X)
     monkeypatch.setenv("UNBRAID_CACHE", "")
     assert_array_equal(model.transform(X), codes)

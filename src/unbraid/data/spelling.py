@@ -68,7 +68,9 @@ def warn_of_placeholders(factor: str, counts: Mapping[object, int]) -> None:
 
     def is_likely(label: object) -> bool:
         if keys[label] in _PLACEHOLDERS_IF_COMMON:  # Market-1501 has both -1 and 0000.
-            is_common = is_long and len(negative) <= is_coded and counts[label] > 2 * usual
+            # Beyond chance, and for a plain 0 beyond what a baseline condition often has.
+            bar = (4 if str(label) == "0" else 1.5) * usual + 3 * usual**0.5
+            is_common = is_long and len(negative) <= is_coded and counts[label] > bar
             return is_common or (is_coded and "000" in str(label))
         return keys[label] in _PLACEHOLDERS or (is_coded and keys[label] in _CODES)
 
