@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 from unbraid.errors import DivergenceError, InputError, InputWarning
 
 if TYPE_CHECKING:
-    from unbraid.catalogue import Gallery, Hit, Hits, NeighborsClassifier, editing, load
+    from unbraid.catalogue import (
+        Gallery,
+        Hit,
+        Hits,
+        Identification,
+        NeighborsClassifier,
+        editing,
+        load,
+    )
     from unbraid.data import Dataset, read
     from unbraid.estimators import RBM, Checkpoint, Disentangler, Matcher, Verification
     from unbraid.evaluation import Summary, inspect
@@ -24,6 +32,7 @@ __all__ = [
     "Gallery",
     "Hit",
     "Hits",
+    "Identification",
     "InputError",
     "InputWarning",
     "Matcher",

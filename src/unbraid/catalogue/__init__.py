@@ -2,7 +2,8 @@
 
 from unbraid.catalogue.gallery import Gallery
 from unbraid.catalogue.hits import Hit, Hits
+from unbraid.catalogue.identification import Identification
 from unbraid.catalogue.loading import editing, load
 from unbraid.catalogue.neighbours import NeighborsClassifier
 
-__all__ = ["Gallery", "Hit", "Hits", "NeighborsClassifier", "editing", "load"]
+__all__ = ["Gallery", "Hit", "Hits", "Identification", "NeighborsClassifier", "editing", "load"]

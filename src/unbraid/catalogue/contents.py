@@ -12,8 +12,11 @@ from torch import Tensor
 from unbraid.catalogue.entries import Entry, make_thumbnails
 from unbraid.catalogue.growing import Growing
 from unbraid.catalogue.indexes import Index
+from unbraid.catalogue.open_set import OpenSet
 from unbraid.catalogue.subjects import Subjects
+from unbraid.data.factors import UNKNOWN
 from unbraid.errors import InputError, listing
+from unbraid.estimators import Disentangler, Matcher
 
 
 class Encoded(NamedTuple):
@@ -31,6 +34,7 @@ class _Register:
         self.entries: list[Entry] = []
         self.rows: dict[str, int] = {}
         self.subjects = Subjects()
+        self.open_set: OpenSet | None = None  # the last that was fitted
         self.extend(entries)
 
     def extend(self, entries: Sequence[Entry]) -> None:
@@ -72,6 +76,23 @@ class Contents:
     def subjects(self) -> Subjects:
         """They may go on past these contents' last row."""
         return self._register.subjects
+
+    @property
+    def subject_numbers(self) -> Tensor:
+        return self.subjects.numbers.rows[: len(self)]
+
+    def open_set(self, model: Disentangler | Matcher, factor: str) -> OpenSet:
+        """Fitted again once the gallery has changed enough to matter."""
+        found, labels = self._register.open_set, self.subjects.labels
+        if found is None or not found.suits(len(self), len(labels)):
+            if not (self.subject_numbers != UNKNOWN).any():
+                raise InputError(
+                    "The gallery has no subjects to name. Index a folder that has a sub-folder for "
+                    "each, or give their labels."
+                )
+            found = OpenSet.fit(self.index, self.subject_numbers, labels, model, factor)
+            self._register.open_set = found
+        return found
 
     def find(self, name: str) -> int | None:
         row = self._register.rows.get(name, len(self))

@@ -25,7 +25,9 @@ from unbraid.catalogue.entries import (
     thumbnail_shape,
 )
 from unbraid.catalogue.hits import Hits
+from unbraid.catalogue.identification import Identification
 from unbraid.catalogue.indexes import empty_index
+from unbraid.catalogue.open_set import N_CANDIDATES
 from unbraid.catalogue.scanning import keeping_subjects, scan
 from unbraid.catalogue.subjects import as_subject, subjects_of
 from unbraid.data import Inputs, Parts, survey
@@ -238,6 +240,38 @@ class Gallery:
             calibration.probability(scores) if calibration else None,
             threshold,
             self.factor,
+        )
+
+    def identify(
+        self,
+        Q: Inputs,
+        *,
+        false_match_rate: float = 0.05,
+        k: int = 3,
+        threshold: float | None = None,
+    ) -> Identification:
+        """Name each query's subject, or None for a stranger, and give the ``k`` likeliest.
+
+        ``false_match_rate`` is the share of strangers that will get a name from this gallery, at
+        its present size. ``threshold`` overrides the score that it leads to.
+        """
+        contents, k = self._contents, check_count("k", k)
+        queries = contents.index.encode_queries(Q)
+        open_set = contents.open_set(self.model, self.factor)
+        if threshold is None:
+            threshold = open_set.threshold(false_match_rate, self.factor)
+        found = open_set.scorer.candidates(
+            contents.index, contents.subject_numbers, queries, max(k, N_CANDIDATES)
+        )
+        shape, labels = found.rows[:, :k].shape, contents.subjects.labels
+        subjects = [labels[number] for number in found.subjects[:, :k].flatten().tolist()]
+        names = [contents[row].name for row in found.rows[:, :k].flatten().tolist()]
+        return Identification(
+            np.array(subjects, dtype=object).reshape(shape),
+            found.scores[:, :k].numpy(),
+            open_set.probabilities(found)[:, :k],
+            np.array(names, dtype=object).reshape(shape),
+            choose_threshold(self.factor, None, threshold),
         )
 
     def thumbnails(self, names: Iterable[object]) -> NDArray[np.uint8]:

@@ -38,6 +38,8 @@ _ITEM_BLOCK = 8192
 _EXPECTED_SCORES = 1 << 22  # held at once by a shortlist
 _MIN_SKETCHED = 2000  # Below this, a shortlist saves too little to repay its making.
 _SKETCH_SAMPLE = 3000
+_PAIR_BLOCK = 1024
+_NEGLIGIBLE = 1e-4
 _ALL = slice(None)
 
 
@@ -58,6 +60,11 @@ class Index(ABC):
     @abstractmethod
     def item_format(self) -> InputFormat: ...
 
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether items can be queries too."""
+        return True
+
     @abstractmethod
     def as_items(self, X: Inputs) -> NDArray[Any]:
         """``X`` as the model reads items."""
@@ -72,6 +79,11 @@ class Index(ABC):
     @abstractmethod
     def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
         """Every query against these items."""
+
+    @abstractmethod
+    def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """For each of (n, m) sets of items: the mean over its pairs, by weights that sum to one,
+        of how far their score falls short of an item's against itself."""
 
     def changed(self, kept: Tensor | None, new: Tensor) -> Self:
         """The rows of the mask ``kept``, by default all, followed by the codes ``new``."""
@@ -139,6 +151,10 @@ class CosineIndex(Index):
     def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
         return queries @ self.codes[rows].T
 
+    def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
+        means = functional.embedding_bag(rows, self.codes, mode="sum", per_sample_weights=weights)
+        return 1 - means.square().sum(1)
+
     def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         codes = queries.to(self.model._device)
         return self._scan(lambda rows: codes @ self.codes[rows].to(codes).T, k)
@@ -157,6 +173,10 @@ class MatcherIndex(Index):
     def item_format(self) -> InputFormat:
         return self.model.output_format_
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.model.network_.one_size
+
     def as_items(self, X: Inputs) -> NDArray[Any]:
         return self.model.as_array(X, second=True)
 
@@ -171,6 +191,23 @@ class MatcherIndex(Index):
         score, device = self.model._network.score, self.model._device
         items = self._items.rows(rows if isinstance(rows, slice) else rows.to(device))
         return score.table(score.first(queries.to(device)), items).cpu()
+
+    @torch.no_grad()
+    def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
+        first, second = torch.triu_indices(rows.shape[1], rows.shape[1], 1)
+        shares = 2 * weights[:, first] * weights[:, second]
+        sets, pairs = torch.where(shares > _NEGLIGIBLE)
+        score, device, spread = (
+            self.model._network.score,
+            self.model._device,
+            torch.zeros(len(rows)),
+        )
+        for at, pair in (
+            zip(sets.split(_PAIR_BLOCK), pairs.split(_PAIR_BLOCK), strict=True) if len(sets) else ()
+        ):
+            a, b = (self._items.rows(rows[at, side[pair]].to(device)) for side in (first, second))
+            spread.index_add_(0, at, -shares[at, pair] * score(_swapped(a), b).cpu())
+        return spread
 
     @torch.no_grad()
     def changed(self, kept: Tensor | None, new: Tensor) -> Self:
@@ -283,6 +320,11 @@ class MatcherIndex(Index):
             )
             x *= x.shape[1] ** 0.5
         return x
+
+
+def _swapped(second: Half) -> Half:
+    """The same images as the first of their pairs, for a Matcher of one size."""
+    return Half(second.responses.roll(second.responses.shape[1] // 2, 1), second.cost)
 
 
 def empty_index(model: Disentangler | Matcher, factor: str) -> Index:
