@@ -32,6 +32,7 @@ JOBS = [
     "rotated_mnist",
     "relations",
     "search",
+    "catalogue quality twins speed",
     "speed precision race",
     "speed ratios shares editing start-up scale processes",
 ]

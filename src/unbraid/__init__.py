@@ -12,18 +12,20 @@ if TYPE_CHECKING:
         Hits,
         Identification,
         NeighborsClassifier,
+        cluster,
         editing,
         load,
     )
     from unbraid.data import Dataset, read
     from unbraid.estimators import RBM, Checkpoint, Disentangler, Matcher, Verification
-    from unbraid.evaluation import Summary, inspect
-    from unbraid.report import Evaluation, evaluate
+    from unbraid.evaluation import Summary, cluster_sheet, identification_sheet, inspect
+    from unbraid.report import Audit, Evaluation, audit, evaluate
     from unbraid.training import distributed
 
 __version__ = "0.1.0"
 __all__ = [
     "RBM",
+    "Audit",
     "Checkpoint",
     "Dataset",
     "Disentangler",
@@ -39,9 +41,13 @@ __all__ = [
     "NeighborsClassifier",
     "Summary",
     "Verification",
+    "audit",
+    "cluster",
+    "cluster_sheet",
     "distributed",
     "editing",
     "evaluate",
+    "identification_sheet",
     "inspect",
     "load",
     "read",

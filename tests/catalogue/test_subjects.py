@@ -46,7 +46,7 @@ def test_subjects_are_renamed_merged_removed_and_stored(model, new_tiles, tmp_pa
         (lambda: gallery.rename_subject("ann", " "), "needs a name"),
         (lambda: gallery.merge_subjects(["ann", "None"], "z"), "no subject called 'None'"),
         (lambda: gallery.remove_subjects(["ann", "d"]), "no subject called 'd'"),
-        (lambda: gallery.add(X[:2], ["p", "q"], subjects=["a"]), "2 images, but 1 labels"),
+        (lambda: gallery.add(X[:2], ["p", "q"], subjects=["a"]), "but 1 labels"),
     ]:
         with pytest.raises(InputError, match=message):
             call()

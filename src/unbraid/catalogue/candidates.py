@@ -38,17 +38,19 @@ class SubjectScorer:
     """
 
     temperature: float
+    perfect: float  # the score of an image against itself
     most_pictures: int
     n_subjects: int
 
     @classmethod
     def fit(cls, index: Index, subjects: Tensor) -> Self:
         rows = sample(torch.where(subjects != UNKNOWN)[0], _SAMPLE)
-        sizes, spread = subjects[subjects != UNKNOWN].bincount(), 0.0
-        differ = subjects[rows, None] != subjects[rows]
-        if index.is_symmetric and differ.any():
-            spread = float(index.table(index.codes[rows], rows)[differ].std())
-        return cls(max(_TEMPERATURE * spread, 1e-6), int(sizes.max()), int((sizes > 0).sum()))
+        sizes, spread, perfect = subjects[subjects != UNKNOWN].bincount(), 0.0, torch.inf
+        if index.is_symmetric and (differ := subjects[rows, None] != subjects[rows]).any():
+            table = index.table(index.codes[rows], rows)
+            spread, perfect = float(table[differ].std()), float(table.diagonal().median())
+        temperature = max(_TEMPERATURE * spread, 1e-6)
+        return cls(temperature, perfect, int(sizes.max()), int((sizes > 0).sum()))
 
     def candidates(
         self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor | None = None
@@ -60,10 +62,23 @@ class SubjectScorer:
         found = [self._block(index, subjects, block, count, rows) for block, rows in blocks]
         return Candidates(*map(torch.cat, zip(*found, strict=True)))
 
+    def own_scores(self, index: Index, subjects: Tensor, rows: Tensor) -> Tensor:
+        """Of these items, each against the rest of its subject, however far off that is."""
+        scores = torch.empty(len(rows))
+        for subject in subjects[rows].unique():
+            members, places = (
+                torch.where(each == subject)[0] for each in (subjects, subjects[rows])
+            )
+            for part in places.split(1 + _MAX_SCORES // len(members)):
+                table = index.table(index.codes[rows[part]], members)
+                found = self._by_subject(table, members.expand_as(table), subjects, 1, rows[part])
+                scores[part] = self._pooled(index, *found)[:, 0]
+        return scores
+
     def _block(
         self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor
     ) -> Candidates:
-        k = min(count * self.most_pictures, max(_MAX_HITS, 2 * count), len(index))
+        k = min((count + 1) * self.most_pictures, max(_MAX_HITS, 2 * count), len(index))
         scores, rows = self._by_subject(*index.search(queries, k), subjects, count, own)
         # Where a few subjects fill all the hits, the others are sought in the whole gallery.
         short = torch.where(scores[:, -1, 0].isinf() & (k < len(index)))[0]

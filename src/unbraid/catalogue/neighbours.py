@@ -4,6 +4,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -12,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from unbraid.catalogue.indexes import index_of
+from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
 from unbraid.data import Inputs
 from unbraid.data.blocks import Array
 from unbraid.errors import InputError, check_count
@@ -31,6 +33,9 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The number of votes. A tie goes to the class whose neighbours are nearer.
     factor, exhaustive
         As for `Gallery` and its `search`.
+    false_match_rate, outlier_label
+        If a rate is given, `predict` gives ``outlier_label`` to what seems to be of no known class,
+        and lets through about this share of such images, as `Gallery.identify` does.
     random_state
         The seed for an unfitted model that has none.
     """
@@ -42,12 +47,16 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         factor: str | None = None,
         exhaustive: bool = False,
+        false_match_rate: float | None = None,
+        outlier_label: object = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.model = model
         self.n_neighbors = n_neighbors
         self.factor = factor
         self.exhaustive = exhaustive
+        self.false_match_rate = false_match_rate
+        self.outlier_label = outlier_label
         self.random_state = random_state
 
     def fit(self, X: Inputs, y: ArrayLike) -> Self:
@@ -60,9 +69,16 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"Cannot use y: {error}") from error
         classes, numbers = np.unique(labels, return_inverse=True)
         model = self._fitted_model(X, numbers)
-        index = index_of(model, model._factor(self.factor), X)
+        index = index_of(model, factor := model._factor(self.factor), X)
         if len(index) != len(labels):
             raise InputError(f"There are {len(index)} images, but {len(labels)} labels.")
+        self._rejection = None
+        if self.false_match_rate is not None:
+            # A model that was fitted here knows the classes by their numbers.
+            is_own = not hasattr(self.model, "network_")
+            known = range(len(classes)) if is_own else classes.tolist()
+            open_set = OpenSet.fit(index, torch.from_numpy(numbers), known, model, factor)
+            self._rejection = open_set.scorer, open_set.threshold(self.false_match_rate, factor)
         self._index, self._labels = index, numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
         return self
@@ -82,9 +98,20 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return vote(self._labels[rows], len(self.classes_))
 
     def predict(self, X: Inputs) -> NDArray[Any]:
-        """The class with most votes."""
-        winners = self.predict_proba(X).argmax(1)
-        return np.asarray(self.classes_[winners])
+        """The class with most votes, or ``outlier_label`` if the image is rejected."""
+        votes = self.predict_proba(X)
+        winners = np.asarray(self.classes_[votes.argmax(1)])
+        if self._rejection is None:
+            return winners
+        (scorer, threshold), queries = self._rejection, self._index.encode_queries(X)
+        found = scorer.candidates(
+            self._index, torch.from_numpy(self._labels), queries, N_CANDIDATES
+        )
+        # Left to itself, NumPy would turn numbers into text to go with a label that is text.
+        outlier = np.asarray(self.outlier_label)
+        is_alike = {outlier.dtype.kind, winners.dtype.kind} in ({"U"}, {"i"}, {"f"}, {"i", "f"})
+        winners = winners if is_alike else winners.astype(object)
+        return np.where(found.scores[:, 0].numpy() > threshold, winners, outlier)
 
     def __sklearn_clone__(self) -> Self:
         # Cloning a fitted model would discard what it learned, and then retrain it in silence.
@@ -99,7 +126,8 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _fitted_model(self, X: Inputs, labels: NDArray[np.int64]) -> Disentangler | Matcher:
         model = self.model.estimator if isinstance(self.model, FrozenEstimator) else self.model
         if model is None:
-            model = Matcher(validation_fraction=0)  # Held-out classes would go unlearned.
+            # Held-out classes go unlearned, which is worth it only to stand in for strangers.
+            model = Matcher(validation_fraction=0) if self.false_match_rate is None else Matcher()
         if not isinstance(model, Disentangler | Matcher):
             raise InputError(f"model must be a Matcher or Disentangler; got {model!r}.")
         if hasattr(model, "network_"):

@@ -42,6 +42,7 @@ class OpenSet:
     strangers: NDArray[np.float64]  # each stand-in's best score
     weights: NDArray[np.float64]  # of the stand-ins, so that every subject counts the same
     n_stand_ins: int  # subjects
+    is_flattered: bool  # whether the model was trained on them
     curve: tuple[float, float] | None  # the slope and intercept of a name's odds against a stranger
 
     @classmethod
@@ -59,9 +60,12 @@ class OpenSet:
         if calibration:
             curve = calibration.slope, calibration.intercept - math.log(scorer.n_subjects)
         if scorer.n_subjects < _MIN_SUBJECTS or not index.is_symmetric:
-            return cls(scorer, len(index), calibration, np.empty(0), np.empty(0), 0, curve)
-        usable, learned = subjects != UNKNOWN, learned_subjects(model, factor)
+            return cls(scorer, len(index), calibration, np.empty(0), np.empty(0), 0, False, curve)
+        usable, held_out = subjects != UNKNOWN, {*map(str, model.held_out_subjects_)}
+        learned = {*map(str, model.classes_.get(factor, []))} - held_out
+        learned = learned if factor == model.subject_ else set()
         trained = torch.tensor([str(label) in learned for label in labels])[subjects]
+        # The model keeps the subjects that it has learned further apart than it does strangers.
         if len(subjects[usable & ~trained].unique()) >= _MIN_SUBJECTS:
             usable &= ~trained
         rows = sample(torch.where(usable)[0], _MAX_PROBES)
@@ -76,7 +80,10 @@ class OpenSet:
         if has_others.sum() >= _MIN_KNOWN_PROBES:
             curve = _fit_curve(scores, is_own, has_others, weights)
         strangers = np.where(is_own, -np.inf, scores).max(1)
-        return cls(scorer, len(index), calibration, strangers, weights, len(counts), curve)
+        is_flattered = bool(trained[rows].any())
+        return cls(
+            scorer, len(index), calibration, strangers, weights, len(counts), is_flattered, curve
+        )
 
     def suits(self, n_rows: int, n_subjects: int) -> bool:
         """Whether it still holds for the same gallery, after additions."""
@@ -95,28 +102,30 @@ class OpenSet:
                 "model's threshold for one comparison."
             )
             return threshold
-        if rate * min(len(self.strangers), self.n_stand_ins * (size - 1)) < 1:
+        if self.is_flattered:
+            _warn(
+                "The model was trained on nearly all of these subjects, so more strangers may get "
+                "a name than was asked for. Enrol some that it has not seen, or that it held out."
+            )
+        elif rate * min(len(self.strangers), self.n_stand_ins * (size - 1)) < 1:
             _warn(
                 f"{len(self.strangers)} images of {self.n_stand_ins} subjects are too few to "
                 f"measure a false match rate of {rate:g}, so more strangers may get a name."
             )
         rate = 1 - (1 - rate) ** ((size - 1) / size)  # A stand-in meets one subject fewer.
         # A few subjects show too little of how alike two can be, so their scores are widened.
-        width = max(min(5 / self.n_stand_ins, 1.1) * self.strangers.std(), 1e-5)
+        width = max(min(5 / math.sqrt(self.n_stand_ins * size), 1.1) * self.strangers.std(), 1e-5)
         ends = self.strangers.min() - 40 * width, self.strangers.max() + 40 * width
-        return float(
-            brentq(lambda t: self.weights @ ndtr((self.strangers - t) / width) - rate, *ends)
-        )
+        found = brentq(lambda t: self.weights @ ndtr((self.strangers - t) / width) - rate, *ends)
+        # Scores are bounded, and widening must not shut out an image that is in the gallery.
+        highest = self.strangers.max()
+        return float(min(found, max(highest, (highest + self.scorer.perfect) / 2)))
 
     def probabilities(self, found: Candidates) -> NDArray[np.float64]:
         """Of each name, if the query was as likely as not a stranger. NaN if nothing is known."""
         if self.curve is None:
             return np.full(found.scores.shape, np.nan)
         return np.asarray(np.exp(_log_shares(found.scores.double().numpy(), *self.curve)[:, 1:]))
-
-
-def learned_subjects(model: Disentangler | Matcher, factor: str) -> set[str]:
-    return {*map(str, model.classes_.get(factor, []))} - {*map(str, model.held_out_subjects_)}
 
 
 def _log_shares(scores: NDArray[Any], slope: float, intercept: float) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from unbraid import __version__
+from unbraid.cli.catalogue import audit, cluster, identify
 from unbraid.cli.crop import crop
 from unbraid.cli.demo import demo
 from unbraid.cli.distributed import DISTRIBUTED_COMMANDS, is_follower
@@ -37,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _USING = (encode, export, verify, evaluate, explore)
-_CATALOGUE = (index, search, remove, rename, merge)
+_CATALOGUE = (index, search, identify, remove, rename, merge, cluster, audit)
 _DRAWING = (edit, swap, traverse, interpolate, analogy, morphlets)
 for command in (demo, inspect, fit, *_USING, *_CATALOGUE, *_DRAWING, crop):
     app.command()(command)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from unbraid import Gallery, Hits
 
 Stored = Annotated[Path, Argument(metavar="GALLERY", help="A file that `unbraid index` wrote.")]
+Queries = Annotated[list[Path], Argument(metavar="QUERY", help="Images, folders or array files.")]
 _MAX_SHEET_PICTURES = 240
 
 
@@ -43,7 +44,7 @@ def index(
     """
 
     def begin() -> "Gallery":
-        options.check_output(out, model, data)
+        options.check_output(out, model, data, labels)
         held.enter_context(_turn(out))
         if not out.exists():
             return unbraid.Gallery(options.open_model(model), factor, thumbnails=thumbnails)
@@ -67,10 +68,9 @@ def index(
 
 
 def search(
+    context: Context,
     gallery: Stored,
-    queries: Annotated[
-        list[Path], Argument(metavar="QUERY", help="Images, folders or array files.")
-    ],
+    queries: Queries,
     k: Annotated[int, Option("-k", help="Hits for each query.")] = 5,
     threshold: options.Threshold = None,
     exhaustive: Annotated[
@@ -86,7 +86,7 @@ def search(
     if sheet is not None:
         options.check_output(sheet, gallery, *queries, suffixes=(".png",), flag="--sheet")
     stored = _open(gallery, model)
-    names, array = _read_queries(stored, queries)
+    names, array = read_queries(context, stored, queries)
     hits = stored.search(array, k, threshold=threshold, exhaustive=exhaustive)
     if sheet is not None:
         _write_sheet(stored, names, array, hits, sheet)
@@ -169,12 +169,14 @@ def _open(path: Path, model: Path | None) -> "Gallery":
     return gallery
 
 
-def _read_queries(gallery: "Gallery", paths: list[Path]) -> "tuple[list[str], NDArray[Any]]":
+def read_queries(
+    context: Context, gallery: "Gallery", paths: list[Path]
+) -> "tuple[list[str], NDArray[Any]]":
     import numpy as np
 
     names, arrays = [], []
     for path in paths:
-        data = unbraid.read(path, factors=[], subject=gallery.model.subject_)
+        data = options.read_data(context, gallery.model, source=path, factors=[])
         is_image = path.is_file() and data.files is not None
         names += [str(path)] if is_image else [str(path / name) for name in data.names]
         arrays.append(gallery.model.as_array(data))

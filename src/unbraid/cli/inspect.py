@@ -75,6 +75,10 @@ def _show_data(dataset: "Dataset", sheet: Path | None, as_json: bool) -> None:
             print(f"Values of {name}: {_counted(factor.counts)}")
         if factor.problem:
             print(f"Nothing can be learned about {name}: it {factor.problem}.")
+    for names in summary.duplicates[:_VALUES_SHOWN]:
+        print(f"Exact duplicates: {listing(names, limit=5)}")
+    if (more := len(summary.duplicates) - _VALUES_SHOWN) > 0:
+        print(f"There are {more} more sets of exact duplicates. --json lists them all.")
     by_reason = defaultdict(list)
     for name, reason in summary.skipped.items():
         by_reason[reason].append(name)
@@ -99,6 +103,8 @@ def _stored(path: Path) -> dict[str, Any]:
             return fields | {"steps_done": steps, "settings": settings["signature"]}
         if kind == "gallery":
             fields |= {"images": len(settings["entries"]), "factor": settings["factor"]}
+            subjects = {str(entry[-1]) for entry in settings["entries"] if len(entry) > 3}
+            fields["subjects"] = len(subjects)
             fields["model"], settings, _, _ = archive.nested("model")
         readout = settings["readout"] if kind != "rbm" else {}
         calibration = readout.get("calibration", {})

@@ -16,7 +16,7 @@ _USES = {
     "Disentangler": "a Disentangler, which draws with edit, swap, traverse and interpolate",
     "Matcher": "a Matcher, which has no code for a single image and draws with analogy",
     "RBM": "an RBM, which is used from Python only",
-    "Gallery": "a Gallery, which is used with search",
+    "Gallery": "a Gallery, which is used with search and identify",
 }
 
 PRECISION = "auto, which is bfloat16 where the hardware has it, or float32."
@@ -117,7 +117,8 @@ def read_data(
         found |= {"subject": model.subject_, "columns": fitted.columns, "pad": fitted.rules.pad}
         found["pixel_range"] = fitted.rules.pixel_range
         found["image_size"] = fitted.shape[:2] if fitted.is_picture else None
-    return unbraid.read(**{"source": given["data"]} | found | arguments)
+    found["source"] = given.get("data")
+    return unbraid.read(**found | arguments)
 
 
 def _unknown(text: str | None) -> list[str] | dict[str, list[str]] | None:

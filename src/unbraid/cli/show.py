@@ -212,7 +212,9 @@ def _show_separation(result: "Separation", measure: str) -> None:
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.3f}" if isinstance(value, float) else str(value or "-")
+    return (
+        f"{value:.3f}" if isinstance(value, float) else "-" if value in (None, "") else str(value)
+    )
 
 
 def _percent(share: float | None) -> str:

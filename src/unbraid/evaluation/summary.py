@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 
+from unbraid.catalogue.duplicates import first_copies
 from unbraid.data import Dataset, Factor, label_table, make_factors, pair_arrays
 from unbraid.data.factors import UNKNOWN, Label, Rows
 from unbraid.errors import InputError
@@ -49,6 +50,7 @@ class Summary:
     factors: dict[str, FactorSummary]
     confounds: list[Confound]
     skipped: dict[str, str]
+    duplicates: list[list[str]] = field(default_factory=list)  # names of images that are equal
 
     def to_dict(self) -> dict[str, Any]:
         """The same in JSON's types."""
@@ -59,18 +61,21 @@ class Summary:
         table = pd.DataFrame(rows).T.rename(columns={"counts": "values"}).to_html()
         lines = [f"{self.n_images} inputs of shape {self.shape}; {len(self.skipped)} skipped."]
         lines += [f"{' and '.join(each.factors)} are confounded." for each in self.confounds]
+        lines += [f"{len(self.duplicates)} sets of exact duplicates."] * bool(self.duplicates)
         return f"<p>{html.escape(' '.join(lines))}</p>{table}"
 
 
 def inspect(data: Dataset) -> Summary:
-    """Counts, gaps and confounded factors in what `unbraid.read` returned."""
+    """Counts, gaps, exact duplicates and confounded factors in what `unbraid.read` returned."""
     if not isinstance(data, Dataset):
         raise InputError(f"inspect takes what unbraid.read returns; got a {type(data).__name__}.")
     pairs = pair_arrays(data.pairs, len(data), "")
     factors = make_factors(label_table(data.labels, len(data), ""), pairs, len(data))
     summaries = {name: _summarise(factor, pairs.get(name)) for name, factor in factors.items()}
     shape, dtype = data.images.shape[1:], str(data.images.dtype)
-    return Summary(len(data), shape, dtype, summaries, confounds(factors), data.skipped)
+    return Summary(
+        len(data), shape, dtype, summaries, confounds(factors), data.skipped, _duplicates(data)
+    )
 
 
 def confounds(factors: Mapping[str, Factor]) -> list[Confound]:
@@ -79,6 +84,13 @@ def confounds(factors: Mapping[str, Factor]) -> list[Confound]:
         for a, b in combinations(factors, 2)
         if (share := _shared(factors[a].sets, factors[b].sets)) >= _CONFOUNDED
     ]
+
+
+def _duplicates(data: Dataset) -> list[list[str]]:
+    first, sets = first_copies(data.images), dict[int, list[str]]()
+    for row in np.flatnonzero(first != np.arange(len(first))):
+        sets.setdefault(first[row], [data.names[first[row]]]).append(data.names[row])
+    return [*sets.values()]
 
 
 def _summarise(factor: Factor, pairs: Rows | None) -> FactorSummary:

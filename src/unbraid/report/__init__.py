@@ -10,12 +10,13 @@ from unbraid.data.holders import unpacked
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation import Measurements, measure
 from unbraid.evaluation.ranking import GalleryArgument, rank_queries
+from unbraid.report.auditing import Audit, audit
 from unbraid.storage import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Audit", "Evaluation", "audit", "evaluate"]
 
 
 class Evaluation(Measurements):

@@ -18,7 +18,12 @@ from unbraid.evaluation.sheets import printable
 
 
 def render(result: Measurements) -> str:
-    """The page. Every label and name in it is escaped."""
+    settings = json.dumps(result.exhibits.settings, indent=2, ensure_ascii=False)
+    return fill("report.html", result=result, charts=draw_charts(result), settings=settings)
+
+
+def fill(template: str, **values: object) -> str:
+    """A page, in which every label and name is escaped."""
     environment = Environment(
         loader=PackageLoader("unbraid.report", ""),
         autoescape=True,
@@ -27,13 +32,7 @@ def render(result: Measurements) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"png": _png, "svg": _svg, "shade": _shade, "percent": _percent}
-    page = environment.get_template("report.html").render(
-        result=result,
-        charts=draw_charts(result),
-        settings=json.dumps(result.exhibits.settings, indent=2, ensure_ascii=False),
-        version=version("unbraid"),
-    )
-    return printable(page)
+    return printable(environment.get_template(template).render(values, version=version("unbraid")))
 
 
 def _png(pixels: Pixels) -> str:

@@ -1,0 +1,189 @@
+"""Identifying, clustering and auditing subjects that the model never saw, and the time it takes.
+
+python -m benchmarks.catalogue [quality twins speed]
+
+Fitted models are kept in the output folder, and used again.
+"""
+
+import itertools
+import time
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from sklearn.metrics import adjusted_rand_score
+
+import unbraid
+from benchmarks import datasets
+from benchmarks.datasets import FOLDS, Task
+from benchmarks.speed.timing import best_times
+from benchmarks.tables import print_headings, print_row, run_parts
+from unbraid import Dataset, Disentangler, Gallery, Matcher
+from unbraid.metrics import unit_rows
+
+RATES = (0.05, 0.1)
+DRAWS = 10  # of who is enrolled, and of which labels are made wrong, in each split
+MOST_ENROLLED, MOST_QUERIES = 8, 600
+SETS = {
+    "pku_reid": lambda: unbraid.read(datasets.data_folder() / "pku_reid.npz"),
+    "cars3d": datasets.cars,
+    "orl": lambda: unbraid.read(datasets.data_folder() / "raw" / "att_faces"),
+}
+RUNS = [*((name, Disentangler) for name in SETS), ("pku_reid", Matcher), ("orl", Matcher)]
+Model = Disentangler | Matcher
+
+
+def split(data: Dataset, seed: int) -> Task:
+    """A random third of the subjects test."""
+    subjects = datasets.subject_numbers(data, "identity")
+    order = np.random.default_rng(seed).permutation(subjects.max() + 1)
+    tested = np.isin(subjects, order[: len(order) // 3])
+    return Task(data[~tested], data[tested])
+
+
+def fitted(name: str, kind: type[Model], seed: int, train: Dataset, out: Path) -> Model:
+    if not (path := out / f"{name}-{kind.__name__}-{seed}.unbraid").exists():
+        if kind is Matcher:
+            Matcher(random_state=0).fit(train.with_factors(["identity"])).save(path)
+        else:
+            Disentangler(drawing_steps=0, random_state=0).fit(train).save(path)
+    return unbraid.load(path)
+
+
+def enrolment(who: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Half of the subjects, each with half of its pictures."""
+    enrolled = np.zeros(len(who), dtype=bool)
+    for subject in rng.permutation(who.max() + 1)[: (who.max() + 1) // 2]:
+        rows = rng.permutation(np.flatnonzero(who == subject))
+        enrolled[rows[: min(len(rows) // 2, MOST_ENROLLED)]] = True
+    return enrolled
+
+
+def naming(model: Model, X: np.ndarray, who: np.ndarray, held: np.ndarray, asked: np.ndarray):
+    """For each rate: the strangers let in, and at that same share, those named rightly by
+    `identify` and by the best hit. Then the mean probability, and the share that is right."""
+    gallery = Gallery(model, thumbnails=False).add(X[held], held, subjects=who[held])
+    Q, truth, figures = X[asked], who[asked], []
+    known, hits = np.isin(truth, who[held]), gallery.search(Q, 1)
+    is_right, scores = who[hits.names[:, 0].astype(int)] == truth, hits.scores[:, 0]
+    bars = [*np.sort(scores[~known])[::-1], -np.inf]
+    for rate in RATES:
+        found = gallery.identify(Q, false_match_rate=rate)
+        let_in = np.not_equal(found.subject[~known], None)
+        by_best_hit = is_right & (scores > bars[let_in.sum()])
+        figures += [
+            let_in.mean(),
+            (found.subject == truth)[known].mean(),
+            by_best_hit[known].mean(),
+        ]
+    # As if strangers were half of the queries.
+    probability = (found.probability[known].mean() + found.probability[~known].mean()) / 2
+    return [*figures, probability, (found.candidates[:, 0] == truth)[known].mean() / 2]
+
+
+def grouping(model: Model, X: np.ndarray, who: np.ndarray) -> list[float]:
+    groups, scores = unbraid.cluster(model, X), model.pairwise(X)
+    tree = linkage(squareform(scores.max() - scores, checks=False), "average")
+    told = fcluster(tree, who.max() + 1, "maxclust")
+    indices = [adjusted_rand_score(who, each) for each in (groups, told)]
+    return [who.max() + 1, groups.max() + 1, *indices]
+
+
+def auditing(model: Model, X: np.ndarray, who: np.ndarray, rng: np.random.Generator) -> float:
+    wrong, labels = rng.choice(len(who), round(0.02 * len(who)), replace=False), who.copy()
+    labels[wrong] = (who[wrong] + rng.integers(1, who.max() + 1, len(wrong))) % (who.max() + 1)
+    listed = unbraid.audit(model, X, labels).wrong_labels.row[: int(1.5 * len(wrong))]
+    return np.isin(wrong, listed).mean()
+
+
+def quality(out: Path) -> None:
+    warnings.simplefilter("ignore", unbraid.InputWarning)
+    named, grouped, audited = (defaultdict(list) for _ in range(3))
+    for name, kind in RUNS:
+        data, run = SETS[name](), f"`{name}`, {kind.__name__}"
+        for seed in range(FOLDS):
+            train, test = split(data, seed)
+            model, rng = fitted(name, kind, seed, train, out), np.random.default_rng(seed)
+            X, who = model.as_array(test), datasets.subject_numbers(test, "identity")
+            for _ in range(DRAWS):
+                enrolled = enrolment(who, rng)
+                asked = rng.permutation(np.flatnonzero(~enrolled))[:MOST_QUERIES]
+                named[run].append(naming(model, X, who, np.flatnonzero(enrolled), asked))
+                if "camera" in test.labels:
+                    first = datasets.subject_numbers(test, "camera") == 0
+                    held = np.flatnonzero(first & np.isin(who, who[enrolled]))
+                    found = naming(model, X, who, held, np.flatnonzero(~first))
+                    named[f"{run}, other camera"].append(found)
+            grouped[run].append(grouping(model, X, who))
+            draws = max(1, min(DRAWS, 1500 // len(X)))
+            audited[run] += [auditing(model, X, who, rng) for _ in range(draws)]
+
+    columns = ("let in", "named rightly", "best hit")
+    headings = (f"{rate:.0%}: {column}" for rate, column in itertools.product(RATES, columns))
+    print_headings("", *headings, "Mean probability", "First candidate right")
+    for run, rows in named.items():
+        print_row(run, *(f"{share:.1%}" for share in np.mean(rows, axis=0)))
+    print_headings(
+        "", "Subjects", "Groups", "Adjusted Rand", "Average linkage", "Wrong labels found"
+    )
+    for run, rows in grouped.items():
+        subjects, groups, ours, told = np.array(rows).T
+        counts = f"{subjects[0]:.0f}", f"{groups.min():.0f} to {groups.max():.0f}"
+        indices = (f"{each.mean():.2f} ± {each.std(ddof=1):.2f}" for each in (ours, told))
+        print_row(run, *counts, *indices, f"{np.mean(audited[run]):.0%}")
+
+
+def twins(out: Path) -> None:
+    model = fitted("cars3d", Disentangler, 0, split(datasets.cars(), 0).train, out)
+    found = unbraid.audit(model, unbraid.read(datasets.data_folder() / "cars3d.npz"))
+    print_headings("Label", "Other label", "Distance")
+    for pair in found.same_subjects.itertuples():
+        print_row(pair.label, pair.other_label, f"{pair.distance:.2f}")
+
+
+def speed(_: Path) -> None:
+    """On vectors, which are the quickest to encode and so hide least of the search."""
+    model = Disentangler(random_state=0).fit(datasets.device_vectors())
+    headings = ("`identify`", "FAISS", "Ratio", "Of FAISS's time, encoding", "Calibrating", "`add`")
+    print_headings("Entries", *headings)
+    for size in (1000, 100_000, 1_000_000):
+        print_row(f"{size:,}", *timings(model, size))
+
+
+def timings(model: Disentangler, size: int, n_queries: int = 512) -> list[str]:
+    import faiss
+
+    data = datasets.device_vectors(size // 10, n_devices=6)
+    asked = np.arange(len(data)) % 12 >= 10
+    X, Q = data.images[~asked], np.resize(data.images[asked], (n_queries, data.images.shape[1]))
+    gallery = Gallery(model).add(X, range(size), subjects=data.labels["subject"][~asked])
+
+    def codes(rows: np.ndarray) -> np.ndarray:
+        return unit_rows(model.encode(rows)["subject"])
+
+    exact, names = faiss.IndexFlatIP(model.groups_["subject"]), itertools.count(size)
+    exact.add(codes(X))
+    start = time.perf_counter()
+    gallery.identify(Q[:1])
+    calibrating = time.perf_counter() - start
+    rivals = {
+        "identify": lambda: gallery.identify(Q),
+        "faiss": lambda: exact.search(codes(Q), 5),
+        "encoding": lambda: codes(Q),
+    }
+    best = best_times(rivals, rounds=30 if size < 10_000 else 3)
+    adding = best_times({"add": lambda: gallery.add(Q[:1], [next(names)], subjects=0)})["add"]
+    return [
+        *(f"{1000 * best[name] / n_queries:.3g} ms" for name in ("identify", "faiss")),
+        f"{best['identify'] / best['faiss']:.2f}×",
+        f"{best['encoding'] / best['faiss']:.0%}",
+        f"{calibrating:.2g} s",
+        f"{1000 * adding:.1f} ms",
+    ]
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"quality": quality, "twins": twins, "speed": speed})

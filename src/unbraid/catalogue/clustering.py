@@ -1,0 +1,89 @@
+"""`cluster`: which unlabelled images are of one individual."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from unbraid.catalogue.points import Landmarks, as_points, symmetric_index
+from unbraid.catalogue.ward import cut, ward_merges
+from unbraid.data import Inputs
+from unbraid.data.factors import Rows
+from unbraid.errors import InputError, check_count
+from unbraid.estimators import Disentangler, Matcher
+from unbraid.metrics import Calibration
+
+# Most pairs are of two individuals, so a pair belongs together only at better than even log-odds.
+_LOG_ODDS = 2.0
+_COUNTS_TRIED = 24  # in each of two passes
+
+
+def cluster(
+    model: Disentangler | Matcher,
+    X: Inputs,
+    *,
+    factor: str | None = None,
+    n_groups: int | None = None,
+) -> Rows:
+    """Group images by ``factor``, by default the model's own. Group 0 is the largest.
+
+    Returns (N,) group numbers. Their count is found from the data, unless ``n_groups`` is given.
+    """
+    index = symmetric_index("cluster", model, X, factor)
+    if n_groups is not None and check_count("n_groups", n_groups) > len(index):
+        raise InputError(f"{len(index)} images cannot make {n_groups} groups.")
+    landmarks = Landmarks.of(index)
+    merges = ward_merges(as_points(index, landmarks))
+    if n_groups is None:
+        calibration = model.calibration_.get(model._factor(factor))
+        n_groups = _count(merges, landmarks, calibration)
+    groups = pd.factorize(cut(merges, n_groups))[0]
+    return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]
+
+
+def _count(merges: Rows, landmarks: Landmarks, calibration: Calibration | None) -> int:
+    """The count with the best product of evidence and silhouette.
+
+    Evidence alone leans on a calibration that may come from a few subjects. The silhouette alone
+    prefers a few broad kinds to many individuals, and knows nothing of one group, or of none.
+    """
+    size = len(merges) + 1
+    measures = cache(lambda count: _measures(cut(merges, count), landmarks, calibration))
+    if calibration:
+        likeliest = _best(size, lambda count: measures(count)[0])
+        if likeliest in (1, size):
+            return likeliest
+    return _best(size, lambda count: float(np.prod(np.maximum(measures(count), 0))))
+
+
+def _best(size: int, merit: Callable[[int], float]) -> int:
+    """From 1 to ``size``: on a coarse scale, and then between the neighbours of its best."""
+    low, high = 1, size
+    for _ in range(2):
+        counts = np.unique(np.geomspace(low, high, _COUNTS_TRIED).round().astype(int)).tolist()
+        place = int(np.argmax([*map(merit, counts)]))
+        low, high = counts[max(place - 1, 0)], counts[min(place + 1, len(counts) - 1)]
+    return int(counts[place])
+
+
+def _measures(
+    groups: Rows, landmarks: Landmarks, calibration: Calibration | None
+) -> tuple[float, float]:
+    """Over the landmarks: the evidence of their pairs within groups, and the silhouette."""
+    rows, scores = landmarks.rows.numpy(), landmarks.scores.numpy()
+    sizes, own, places = np.bincount(groups), groups[rows], np.arange(len(rows))
+    members = csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    sums, itself, n_others = members @ scores, scores[rows, places], sizes[own] - 1
+    within, evidence = sums[own, places] - itself, 1.0
+    if calibration:
+        odds = calibration.slope * within + (calibration.intercept - _LOG_ODDS) * n_others
+        evidence = float(odds.sum())
+    if len(sizes) == 1:
+        return evidence, 0.0
+    sums /= sizes[:, None]
+    sums[own, places] = -np.inf
+    inner, outer = itself - within / np.maximum(n_others, 1), itself - sums.max(0)
+    widths = (outer - inner) / np.maximum(np.maximum(inner, outer), 1e-9)
+    return evidence, float(np.where(n_others > 0, widths.clip(-1, 1), 0).mean())
