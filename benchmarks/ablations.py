@@ -111,7 +111,7 @@ def _print_single_code(method: str, task: Task, embed: baselines.Embedding, *mor
 
 
 def interactions(out: Path) -> None:
-    """Table 6: two-way against three-way on pixels, as more things vary."""
+    """Table 6: two-way against three-way as more things vary, on the paper's layer and preset."""
     pie = datasets.pie()
     one_light = pie[pie.labels["light"] == pie.labels["light"].mode()[0]]
     sets: dict[str, Dataset] = {
@@ -122,7 +122,7 @@ def interactions(out: Path) -> None:
     print_headings("PIE", "AUROC, two-way", "three-way", "Pose, two-way", "three-way")
     for name, data in sets.items():
         task = datasets.split(data.with_factors(["identity", "pose"]), 0)
-        settings = {"features": "pixels", "erase": False, "max_steps": 1500}
+        settings = {"preset": "paper", "features": "rbm", "max_steps": 1500}
         found = [
             codes.separation(codes.timed_fit(task.train, three_way=way, **settings)[0], task)
             for way in (False, True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from pytorch_metric_learning.losses import SupConLoss
 from sklearn.decomposition import PCA
 from torch import nn
@@ -29,6 +30,16 @@ def all_pairs(codes: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.n
 def subject_auroc(data: Dataset, codes: np.ndarray) -> float:
     """How well the cosine of ``codes`` tells the subjects of ``data`` apart."""
     return auroc(*all_pairs(codes, subject_numbers(data)))
+
+
+def map_across(codes: np.ndarray, subjects: np.ndarray, factor: ArrayLike) -> float:
+    """mAP of each image against those with another value of the factor."""
+    unit, values, found = unit_rows(codes), np.asarray(factor), []
+    for scores, subject, value in zip(unit @ unit.T, subjects, values, strict=True):
+        hits = (subjects == subject)[values != value][np.argsort(-scores[values != value])]
+        if hits.any():
+            found.append((hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean())
+    return float(np.mean(found))
 
 
 def first_layer(model: Disentangler) -> Embedding:

@@ -27,7 +27,7 @@ SETS = {
 MATCHED = ("london", "pie")  # These also get a Matcher.
 # Where the convolutional net did better on fold 0 with each image standardised; jitter follows PIE.
 STANDARDISED = ("pie", "jitter")
-SHARES = ("own", "leak", "mlp leak", "false accepts", "equal error", "true accepts")
+SHARES = ("equal error", "true accepts")
 
 
 def measure(name: str, task: Task, stem: Path) -> dict[str, float]:
@@ -55,11 +55,7 @@ def measure(name: str, task: Task, stem: Path) -> dict[str, float]:
             figures[f"Operating points/{method}/equal error"] = curve.equal_error_rate
             figures[f"Operating points/{method}/true accepts"] = curve.true_accepts_at_1_percent
             figures[f"Operating points/{method}/MAP@R"] = retrieval(found, factor).map_at_r
-    threshold = model.calibration_[task.subject].threshold
-    figures["Operating points/Disentangler/false accepts"] = (scores[~same] > threshold).mean()
     figures["Operating points/Disentangler/seconds"] = seconds
-    separation = codes.separation(model, task)
-    figures |= {f"Codes/Disentangler/{key}": separation[key] for key in [*separation][1:]}
     if name in MATCHED:
         table = Matcher(random_state=0).fit(train).pairwise(test)
         figures["Verification/Matcher/auroc"] = auroc(table[np.triu_indices(len(test), 1)], same)

@@ -1,8 +1,11 @@
 """Running a benchmark's parts, and printing Markdown tables a row at a time as it goes."""
 
 import argparse
+import json
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+
+import pandas as pd
 
 from benchmarks.datasets import FOLDS
 
@@ -33,6 +36,24 @@ def run_folds(
         for fold in arguments.folds:
             measure(name, fold, arguments.out)
     return arguments.out
+
+
+def print_folds(out: Path, prefix: str, sets: Collection[str], style: Callable[[str], str]) -> None:
+    """The files ``<prefix>-<set>-<fold>.json``: the mean ± standard deviation, and fold 0."""
+    columns = {}
+    for name in sets:
+        if paths := sorted(out.glob(f"{prefix}-{name}-*.json")):
+            folds = pd.DataFrame([json.loads(path.read_text()) for path in paths])
+            columns[f"{name}, {len(folds)} folds"] = {k: _cell(folds[k], style(k)) for k in folds}
+    table = pd.DataFrame(columns).astype(object).fillna("")
+    print_headings("", *table)
+    for key, row in table.iterrows():
+        print_row(str(key), *row)
+
+
+def _cell(values: pd.Series, style: str) -> str:
+    spread = f" ± {values.std():{style}} ({values[0]:{style}})"
+    return f"{values.mean():{style}}" + spread * (len(values) > 1)
 
 
 def print_headings(*headings: str) -> None:

@@ -15,7 +15,7 @@ from benchmarks.datasets import Task, subject_numbers
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, label_table, make_factors
-from unbraid.metrics import linear_probe, retrieval, roc
+from unbraid.metrics import retrieval, roc
 
 PLAIN: dict[str, Any] = {"features": "pixels", "erase": False}
 # Chosen on the people of folds 1 and 2, with those of fold 0 left out altogether.
@@ -75,28 +75,20 @@ def report(method: str, task: Task, found: np.ndarray, seconds: float | None = N
 def report_codes(task: Task, models: dict[str, Disentangler]) -> None:
     """What each code says about the second factor, and the false accepts really obtained."""
     subjects, second = subject_numbers(task.test), task.train.labels.columns[1]
-    values = np.concatenate([part.labels[second] for part in task])
-    labels, rows = np.unique(values, return_inverse=True)[1], np.arange(len(values))
-    splits = [(rows[: len(task.train)], rows[len(task.train) :])]
     print_headings(
         "Method",
         f"{second} from its code",
         f"{second} from the {task.subject} code",
-        f"{task.subject} AUROC of the {second} code",
+        f"{task.subject} from the {second} code",
         "False accepts at the 1% threshold",
     )
     for method, model in models.items():
-        train, test = (model.encode(part) for part in task)
-        probes = [
-            linear_probe(np.concatenate([train[group], test[group]]), labels, splits)
-            for group in (second, task.subject)
-        ]
-        scores, same = baselines.all_pairs(test[task.subject], subjects)
+        found = codes.separation(model, task)
+        scores, same = baselines.all_pairs(model.encode(task.test)[task.subject], subjects)
         calibration = model.calibration_[task.subject]
         print_row(
             method,
-            *(f"{probe.accuracy:.1%}" for probe in probes),
-            f"{baselines.subject_auroc(task.test, test[second]):.3f}",
+            *(f"{found[key]:.1%}" for key in ("own", "leak", "subject leak")),
             f"{(scores[~same] > calibration.threshold).mean():.1%}" if calibration.held_out else "",
         )
 

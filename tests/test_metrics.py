@@ -8,7 +8,6 @@ from unbraid.metrics import (
     calibrate,
     comparisons,
     explained_variance,
-    linear_probe,
     retrieval,
     roc,
     subject_blocks,
@@ -41,6 +40,39 @@ def test_calibration_recovers_the_threshold_and_the_likelihood_ratio():
     assert calibration.probability(scores) == pytest.approx(expit(2 * scores - 2), abs=0.01)
 
 
+def look_alikes(rng, n_subjects, n_shots=12):
+    """Cosines of all pairs, whether they match, and whose they are."""
+    who = np.repeat(np.arange(n_subjects), n_shots)
+    codes = rng.normal(size=(n_subjects, 10))[who] + 0.3 * rng.normal(size=(len(who), 10))
+    pairs = comparisons(*factors(who=who))
+    return pairs.cosines(codes), pairs.match, who[np.stack(pairs[:2])]
+
+
+def test_few_subjects_give_a_safe_threshold_and_a_bound_that_holds():
+    rng = np.random.default_rng(0)
+    scores, match, _ = look_alikes(rng, 300, 2)
+    plain, safe, covered = [], [], []
+    for _ in range(40):
+        few, same, whose = look_alikes(rng, 5)
+        for rates, subjects in ((plain, None), (safe, whose)):
+            calibration = calibrate(few, same, 0.01, True, subjects)
+            rates.append((scores[~match] > calibration.threshold).mean())
+        covered.append(safe[-1] <= calibration.at_worst)
+    assert np.mean(safe) < 0.02 < 0.03 < np.mean(plain)
+    assert np.mean(covered) >= 0.9
+    many, same, whose = look_alikes(rng, 100, 4)
+    sure = calibrate(many, same, 0.01, True, whose)
+    assert (sure.n_subjects, calibration.n_subjects) == (100, 5)
+    assert 0.01 < sure.at_worst < 0.02 < calibration.at_worst
+
+
+def test_a_balanced_threshold_lets_matches_pass_and_records_its_rate():
+    calibration = calibrate(*two_normals(), 0.01, True, balanced=True)
+    assert calibration.threshold == pytest.approx(1, abs=0.03)
+    assert calibration.false_accept_rate == pytest.approx(0.1587, abs=0.006)
+    assert calibration.true_accepts == pytest.approx(0.8413, abs=0.006)
+
+
 def test_retrieval_by_hand():
     angles = np.radians([0, 10, 50, 25, 95, 1])
     (factor,) = factors(f=["a", "a", "a", "b", "b", None])
@@ -64,15 +96,6 @@ def test_large_data_is_sampled_with_its_matches_kept(n_sets):
     assert pairs.sampled
     assert len(pairs.match) == MAX_ROWS * (MAX_ROWS - 1) // 2
     assert MAX_ROWS // 2 <= pairs.match.sum() < 0.51 * len(pairs.match)
-
-
-def test_probe_is_scored_on_rows_that_it_was_not_fitted_on():
-    labels = np.arange(400) % 2
-    noise = np.random.default_rng(0).normal(size=(400, 150))
-    split = [(np.arange(200), np.arange(200, 400))]
-    blind = linear_probe(noise, labels, split)
-    assert (blind.accuracy, blind.chance) == (pytest.approx(0.5, abs=0.12), 0.5)
-    assert linear_probe(noise + labels[:, None], labels, split).accuracy == 1
 
 
 def ranked_subjects(rng, n_subjects, n_shots=8):

@@ -74,10 +74,11 @@ def test_values_that_a_part_lacks_stay_known_with_their_label_units(tiles):
     first, later = y.place != "left", y.place != "middle"
     model = quick(objectives=objectives).partial_fit(X[first], y[first])
     right = model.network_.machine.groups["place"].labels[:, 1].detach().clone()
-    middle = model.prototypes_["place"][0]
+    middle = model._fitted.readout.prototypes["place"][0]
     model.set_params(learning_rate=1e-9).partial_fit(X[later], y[later])
     assert model.classes_["place"] == ["left", "middle", "right"]
-    assert_array_equal(model.prototypes_["place"][1], middle)
+    assert_array_equal(model._fitted.readout.prototypes["place"][1], middle)
+    assert model.network_.projection("place").rank == 2
     assert np.allclose(model.network_.machine.groups["place"].labels[:, 1].detach(), right)
 
 

@@ -93,7 +93,11 @@ def test_subject_noise_is_chosen_for_few_easy_subjects_only(tiles):
 
 def test_sparsity_holds_units_near_the_target(tiles):
     objectives = {"likelihood": 1, "sparsity": {"who": 20}}
-    codes = trained(objectives=objectives, sparsity_target=0.1).fit(*tiles).encode(tiles[0])
+    codes = (
+        trained(objectives=objectives, sparsity_target=0.1, erase=False)
+        .fit(*tiles)
+        .encode(tiles[0])
+    )
     assert np.abs(codes["who"].mean(0)).mean() < 0.03  # Codes are measured from the target.
     assert codes["who"].min() >= -0.1 - 1e-6
 

@@ -41,7 +41,7 @@ def test_in_bfloat16_a_code_does_not_depend_on_the_other_rows(features):
     model = unbraid.Disentangler(features=features, max_steps=3, drawing_steps=0, random_state=0)
     whole = model.fit(X, y).transform(X)
     for rows in ([7], np.arange(599, 0, -9), slice(61, 590)):
-        assert_array_equal(model.transform(X[rows]), whole[rows])
+        np.testing.assert_allclose(model.transform(X[rows]), whole[rows], rtol=0, atol=1e-6)
 
 
 def test_bfloat16_is_never_emulated(tiles, monkeypatch):

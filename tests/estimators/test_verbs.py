@@ -1,5 +1,6 @@
 """What a fitted model does with subjects that it has never seen."""
 
+import copy
 import json
 
 import numpy as np
@@ -12,6 +13,14 @@ from sklearn.metrics import roc_auc_score
 import unbraid
 from tests.conftest import PLACES, make_tiles, quick, write_folder
 from unbraid import InputError, InputWarning
+
+
+@pytest.fixture(scope="module")
+def whole(model):
+    """The same model with its posteriors as codes. They are what it draws from."""
+    copied = copy.deepcopy(model)
+    copied.network_.set_projections({})
+    return copied
 
 
 def error(a, b):
@@ -44,14 +53,15 @@ def test_similarity_is_the_cosine_row_by_row(model, new_tiles):
     assert_allclose(model.similarity(A[:1], B), model.pairwise(A, B)[0], atol=1e-5)
 
 
-def test_threshold_gives_the_stated_false_accepts_on_the_held_out_subjects(model):
+def test_threshold_gives_no_more_than_the_stated_false_accepts_on_the_held_out_subjects(model):
     X, y = make_tiles(80)
     held = y.who.isin(model.held_out_subjects_).to_numpy()
     who = y.who.to_numpy()[held]
     first, second = np.nonzero(who[:, None] != who)
     result = model.verify(X[held][first], X[held][second])
     assert len(model.held_out_subjects_) == model.validation_.n_subjects == 12
-    assert result.match.mean() == pytest.approx(0.01, abs=0.001)
+    assert result.match.mean() <= 0.01 < model.calibration_["who"].at_worst
+    assert result.threshold < np.quantile(result.score, 0.99) + 0.2 * result.score.std()
 
 
 def test_verify_shows_its_evidence_and_takes_a_threshold(model, new_tiles):
@@ -64,7 +74,7 @@ def test_verify_shows_its_evidence_and_takes_a_threshold(model, new_tiles):
     assert not model.verify(X[:1], X[3:4], threshold=2).match[0]
 
 
-def test_swap_draws_the_subject_in_the_other_place(model, new_tiles):
+def test_swap_draws_the_subject_in_the_other_place(model, whole, new_tiles):
     X = new_tiles[0]
     A, target = X[0::6], X[2::6]
     B = np.roll(target, 1, axis=0)
@@ -72,7 +82,8 @@ def test_swap_draws_the_subject_in_the_other_place(model, new_tiles):
     assert swapped.shape == A.shape
     assert X.min() <= swapped.min() < swapped.max() <= 255
     assert error(swapped, target) < 0.6 * min(error(B, target), error(A, target))
-    assert_allclose(model.swap(A, B, ["who", "place"]), model.decode(model.encode(B)), atol=1e-3)
+    assert_allclose(model.swap(A, B, ["who", "place"]), whole.decode(whole.encode(B)), atol=1e-3)
+    assert error(model.decode(model.encode(B)), B) < 1.1 * error(whole.decode(whole.encode(B)), B)
 
 
 def test_traverse_visits_each_value_in_order(model, new_tiles):
@@ -83,11 +94,11 @@ def test_traverse_visits_each_value_in_order(model, new_tiles):
     assert_array_equal(model.traverse(new_tiles[0][:2], "place", ["right"]), frames[:, 2:])
 
 
-def test_interpolate_runs_from_the_image_to_the_swap(model, new_tiles):
+def test_interpolate_runs_from_the_image_to_the_swap(model, whole, new_tiles):
     A, B = new_tiles[0][:2], new_tiles[0][8:10]
     frames = model.interpolate(A, B, factor="place", steps=5)
     assert frames.shape == (2, 5, 12, 12)
-    assert_allclose(frames[:, 0], model.decode(model.encode(A)), atol=1e-2)
+    assert_allclose(frames[:, 0], whole.decode(whole.encode(A)), atol=1e-2)
     assert_allclose(frames[:, -1], model.swap(A, B, "place"), atol=1e-2)
     assert_allclose(frames[:, 2].mean(), frames[:, [0, -1]].mean(), rtol=0.2)
 
@@ -181,12 +192,12 @@ def test_a_threshold_from_training_images_is_flagged(tiles):
         model.verify(tiles[0][:1], tiles[0][:1])
 
 
-def test_blend_moves_each_factor_by_its_own_share(model, new_tiles):
+def test_blend_moves_each_factor_by_its_own_share(model, whole, new_tiles):
     A, B = new_tiles[0][:2], new_tiles[0][8:10]
-    a, b = model.encode(A), model.encode(B)
+    a, b = whole.encode(A), whole.encode(B)
     codes = {"who": 0.75 * a["who"] + 0.25 * b["who"], "place": b["place"]}
     drawn = model.blend(A, B, {"who": 0.25, "place": 1})
-    np.testing.assert_allclose(drawn, model.decode(codes), atol=1e-2)
+    np.testing.assert_allclose(drawn, whole.decode(codes), atol=1e-2)
     for shares, message in [({"who": 2}, "from 0 to 1"), ({"x": 1}, "'place'"), ("who", "like")]:
         with pytest.raises(unbraid.InputError, match=message):
             model.blend(A, B, shares)

@@ -71,7 +71,8 @@ def test_buttons_take_a_factor_and_neighbours_become_b(explorer, model, new_tile
     explorer.get_by_label("Take place from A").click()
     expect_drawn(explorer, model.swap(X[0], X[-1], "who"))
     explorer.locator("#neighbours button").first.click()
-    expect(explorer.locator("#slot-b .name")).to_have_text("3.png")
+    nearest = 1 + model.similarity(X[:1], X[1:]).argmax()
+    expect(explorer.locator("#slot-b .name")).to_have_text(f"{nearest}.png")
     expect(explorer.locator("#verdicts li").first).to_contain_text("✓ Same who")
 
 

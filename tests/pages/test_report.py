@@ -19,55 +19,6 @@ def result(model, new_tiles):
     return unbraid.evaluate(model, *new_tiles)
 
 
-def notes(result):
-    return " ".join(result.verdict.notes)
-
-
-def test_a_model_that_works_is_said_to(result):
-    assert result.verdict.outcome in ("worked", "partly")
-    assert f"{result.factors['who'].verification.auroc:.1%} of the time" in result.verdict.headline
-    assert "Likely cause" not in notes(result)
-    assert "flatter" not in notes(result)
-
-
-def test_failures_name_their_likely_cause(model, new_tiles):
-    X, y = new_tiles
-    shuffled = unbraid.evaluate(model, X, y.assign(who=np.random.default_rng(0).permutation(y.who)))
-    assert shuffled.verdict.outcome == "failed"
-    assert shuffled.verdict.headline.startswith("This did not work")
-    assert "unlike those of training" in shuffled.verdict.notes[0]
-    hasty = unbraid.evaluate(quick(max_steps=2).fit(*make_tiles()), X, y)
-    assert hasty.verdict.outcome != "worked"
-    assert "only 2 steps" in hasty.verdict.notes[0]
-
-
-def test_a_factor_that_was_not_learned_spoils_the_verdict(model, new_tiles):
-    X, y = new_tiles
-    found = unbraid.evaluate(
-        model, X, y.assign(place=np.random.default_rng(0).permutation(y.place))
-    )
-    assert found.verdict.outcome == "partly"
-    assert "place was hardly learned" in notes(found)
-
-
-def test_a_leak_through_confounded_labels_is_explained(model):
-    X, y = make_tiles(30, seed=2)
-    own_place = y.place == np.array(["left", "middle", "right"])[y.index // 6 % 3]
-    assert "go together in this data" in notes(unbraid.evaluate(model, X[own_place], y[own_place]))
-
-
-def test_a_sample_of_pairs_is_said_to_be_one(model, result):
-    assert "sample" not in notes(result)
-    many = unbraid.evaluate(model, *make_tiles(260, seed=2))
-    assert "a sample of 1,500 of the 1,560 images" in notes(many)
-
-
-def test_subjects_seen_in_training_are_warned_of(model, new_tiles):
-    assert "trained on 68 of these 80" in unbraid.evaluate(model, *make_tiles(80)).to_html()
-    unknown = unbraid.evaluate(model, new_tiles[0], pairs=[(0, 3, 1), (6, 9, 1), (0, 7, 0)])
-    assert "no telling whether training saw them" in unknown.to_html()
-
-
 def test_a_wrong_label_heads_the_worst_mistakes(model, new_tiles):
     X, y = new_tiles
     grids = unbraid.evaluate(
@@ -102,10 +53,12 @@ def test_figures_are_matplotlib_objects_that_a_notebook_can_show(result):
     kinds = {"separation", "roc", "similarity", "sensitivity", "training", "neighbours", "missed"}
     assert {name.partition("/")[0] for name in figures} == kinds | {
         "confused",
+        "map",
+        "redrawn",
         "swaps",
         "traversals",
     }
-    for name in ("separation", "roc/who", "swaps/place"):
+    for name in ("separation", "roc/who", "map/who", "swaps/place"):
         assert Image.open(io.BytesIO(figures[name]._repr_png_())).width > 200
     assert html.escape(result.verdict.headline.partition(":")[0]) in result._repr_html_()
 
@@ -138,7 +91,7 @@ def test_every_kind_of_model_gets_a_report(kind):
     model.fit(X[:96], None if kind == "no labels" else y[:96])
     result = unbraid.evaluate(model, X[96:], y[96:])
     assert ("cannot draw" in result.to_html()) == (kind != "one channel")
-    assert (result.verdict.outcome == "unknown") == (kind == "no labels")
+    assert (result.verdict.jobs["matching"].outcome == "unknown") == (kind == "no labels")
 
 
 @pytest.mark.parametrize("kind", ["model", "matcher"])

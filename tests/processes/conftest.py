@@ -22,7 +22,7 @@ def start_world(*arguments, folders):
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
         "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(map(str, (ROOT / "src", ROOT))),
     }
     return [
         subprocess.Popen(

@@ -47,7 +47,7 @@ def first_gradient(name):
         patch.object(units.Gaussian, "sample", lambda _, mean, generator: mean),
     ):
         model = GRADIENT_CASES[name]().fit(X[:23], y[:23])
-    statistics = [b.flatten().float() for b in model.network_.buffers()]
+    statistics = [b.flatten().float() for b in model.network_.backbones[0].layer.buffers()]
     return found[0], torch.cat([torch.zeros(0), *statistics])
 
 

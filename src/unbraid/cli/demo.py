@@ -7,7 +7,8 @@ from typer import Option
 
 import unbraid
 from unbraid.cli.options import check_output, make_folder
-from unbraid.cli.show import note, progress_bar, show_validation
+from unbraid.cli.results import show_validation
+from unbraid.cli.show import note, progress_bar
 
 _WORD = "UNBRAID"
 # For each row of the sheet, the letter, typeface and rotation of the image that lends its look.

@@ -12,7 +12,8 @@ import typer
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
-from unbraid.cli.show import describe_data, note, progress_bar, show_renderer, show_validation
+from unbraid.cli.results import show_renderer, show_validation
+from unbraid.cli.show import describe_data, note, progress_bar
 from unbraid.errors import InputError, LostProcessError, check_choice
 
 if TYPE_CHECKING:

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import unbraid
-from unbraid.cli.wording import in_flags
 from unbraid.errors import listing
 
 if TYPE_CHECKING:
-    from unbraid import Dataset, Disentangler, Evaluation, Matcher, Summary
-    from unbraid.metrics import Separation
+    from unbraid import Dataset, Summary
     from unbraid.training import Progress
 
 _SECONDS_OF_SILENCE = 10
@@ -123,99 +120,9 @@ def describe_data(summary: "Summary", data: "Dataset") -> str:
     return "\n".join(lines)
 
 
-def show_validation(model: "Disentangler | Matcher") -> None:
-    """How well the model did on what it held out."""
-    result, noun = model.validation_, model.input_format_.noun
-    if result is None:
-        note(f"No matching {noun} were held out, so there is no table of results.")
-        return
-    whose = f"{result.n_subjects} held-out values of {model.subject_}"
-    if not result.n_subjects:
-        whose = f"the training subjects ({model.subject_} has too few values to hold any out)"
-    images = f"{result.n_images} unseen {noun} of {whose}"
-    if isinstance(model, unbraid.Matcher):
-        auroc = result.cells[model.factor_][model.factor_].auroc
-        images = images if model.classes_ else f"{result.n_images} unseen {noun}"
-        print(f"AUROC {auroc:.3f} for {model.factor_} (chance is 0.5), on {images}.")
-    else:
-        print(f"How well each code tells each factor, on {images}:")
-        _show_separation(result, "code")
-
-
-def show_renderer(model: "Disentangler | Matcher") -> None:
-    """Which renderer was chosen, and on what grounds."""
-    if not (model.draws_ and model.input_format_.is_picture):
-        return
-    distances = model.settings_["renderer_distances"].items()
-    found = " and ".join(f"{distance:.2f} for the {kind}" for kind, distance in distances)
-    grounds = f" On held-out subjects, the distance to the real picture was {found}."
-    print(f"Pictures are drawn by the {model.renderer_}." + grounds * bool(found))
-
-
-def show_evaluation(result: "Evaluation", noun: str) -> None:
-    table, measure = result.separation, result.measure
-    print(
-        "\n".join(
-            [result.verdict.headline, *(f"- {in_flags(n)}" for n in result.verdict.notes), ""]
-        )
-    )
-    subjects = f" of {table.n_subjects} values of {result.subject}" if table.n_subjects else ""
-    print(f"Each factor by its own {measure}, on {table.n_images} {noun}{subjects}:")
-    headings = [
-        "",
-        "AUROC",
-        "pixels' AUROC" if noun == "images" else "inputs' AUROC",
-        "equal error",
-        "recall at 1",
-        "predicted",
-    ]
-    rows = [
-        [
-            name + " (sampled)" * factor.sampled,
-            f"{factor.verification.auroc:.3f}",
-            f"{factor.pixel_baseline.auroc:.3f}",
-            _percent(factor.verification.equal_error_rate),
-            _percent(factor.retrieval.recall_at_1),
-            _percent(factor.accuracy) if factor.mean_error is None else f"±{factor.mean_error:.3g}",
-            _percent(factor.true_accepts),
-            _percent(factor.false_accepts),
-        ]
-        for name, factor in result.factors.items()
-    ]
-    show_table([*headings, "true accepts", "false accepts"], rows)
-    print(f"How well each {measure} tells each factor:")
-    _show_separation(table, measure)
-    if ranking := result.ranking:
-        left = f" ({ranking.n_left_out} more have no match, or no rival)" * bool(ranking.n_left_out)
-        print(f"Ranking a gallery, over {ranking.n_queries} queries{left}:")
-        ranks = ranking.rank_1, ranking.rank_5, ranking.rank_10, ranking.mean_average_precision
-        show_table(["rank-1", "rank-5", "rank-10", "mAP"], [[*map(_percent, ranks)]])
-        shares = [f"{100 * share:g}%" for share in ranking.strangers_let_in]
-        named = ["named rightly", *map(_percent, ranking.named_rightly)]
-        show_table(["strangers let in", *shares], [named])
-
-
-def _show_separation(result: "Separation", measure: str) -> None:
-    rows = [
-        [f"{group} {measure}", *(cell.format(cell.reading) for cell in row.values())]
-        for group, row in result.cells.items()
-    ]
-    columns = next(iter(result.cells.values()))
-    chance = [f"{c.chance:.0%}" if c.chance is not None else "0.5" for c in columns.values()]
-    headings = [
-        f"{name}\n{'AUROC' if cell.accuracy is None else 'accuracy'}"
-        for name, cell in columns.items()
-    ]
-    show_table(["", *headings], [*rows, ["chance", *chance]])
-
-
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return (
         f"{value:.3f}" if isinstance(value, float) else "-" if value in (None, "") else str(value)
     )
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

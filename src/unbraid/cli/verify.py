@@ -7,7 +7,8 @@ from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
-from unbraid.cli.show import note, show_evaluation, show_json, show_records
+from unbraid.cli.results import show_evaluation
+from unbraid.cli.show import note, show_json, show_records
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:

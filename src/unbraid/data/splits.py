@@ -20,14 +20,16 @@ class Split(NamedTuple):
     by_subject: bool  # whether the validation rows are of subjects that training never sees
 
 
-def hold_out(subject: Factor, fraction: float, rng: np.random.Generator) -> Split:
+def hold_out(
+    subject: Factor, fraction: float, rng: np.random.Generator, *, is_fixed: bool = False
+) -> Split:
     """Set aside ``fraction`` of the subjects that have two rows or more.
 
-    With fewer than six such subjects it sets aside that share of each one's rows instead. Rows
-    whose subject is unknown are always trained on.
+    With fewer than six such subjects, or a fixed set of them, it sets aside that share of each
+    one's rows instead. Rows whose subject is unknown are always trained on.
     """
     candidates = np.flatnonzero(subject.set_sizes > 1)
-    by_subject = fraction > 0 and len(candidates) >= _MIN_SUBJECTS
+    by_subject = fraction > 0 and len(candidates) >= _MIN_SUBJECTS and not is_fixed
     if by_subject:
         count = np.clip(
             math.ceil(fraction * len(candidates)), _MIN_HELD_OUT, len(candidates) - _MIN_HELD_OUT

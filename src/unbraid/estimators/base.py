@@ -218,12 +218,14 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
         self.groups_ = fitted.network.sizes
         return super()._adopt(fitted)
 
-    def _joined_codes(self, array: NDArray[Any]) -> Iterator[Array]:
+    def _joined_codes(self, array: NDArray[Any], *, projected: bool = True) -> Iterator[Array]:
         network, short = (
             self._network,
             resolve_precision(self.precision, self._device) == torch.bfloat16,
         )
-        return outputs(lambda x: joined(network(x, short)), self.input_format_, array, padded=short)
+        return outputs(
+            lambda x: joined(network(x, short, projected)), self.input_format_, array, padded=short
+        )
 
     def _encode(self, array: NDArray[Any], *, spill: bool = False) -> Codes:
         return by_group(self._network, self._joined_codes(array), len(array), spill=spill)
@@ -255,7 +257,7 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
         )
         for rows in spans(len(checked[0]), self.input_format_.batch_size):
             parts = (torch.tensor(code[rows], device=self._device) for code in checked)
-            scaled = network.decode(dict(zip(sizes, parts, strict=True)))
+            scaled = network.decode(network.restore(dict(zip(sizes, parts, strict=True))))
             drawn.append(self.input_format_.restore(network.scaling.inverse(scaled)))
         return np.concatenate(drawn)
 

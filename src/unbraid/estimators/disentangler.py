@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
@@ -43,10 +44,14 @@ class Disentangler(Drawing, Supervised):
     subject
         The factor whose values will be new in use. Validation holds out whole subjects, and it is
         the default ``factor``. By default a factor called ``identity``, ``id``, ``subject`` or
-        ``person``, or else the one with the most values.
+        ``person``, or else the one with the most values; but one with few values and many rows
+        of each, like digits, is taken to have no others, and rows of it are held out.
     continuous
         The factors that are numbers, such as an angle. `predict` gives them as numbers, and
         `traverse` can stop anywhere in their range.
+    nuisance
+        The labelled factors to take out, such as a batch or a camera. The group ``"rest"`` then
+        holds all else, and needs no labels.
     preset
         ``"default"``, or ``"paper"``: persistent CD with Eq. 16, uncentred and unaugmented.
     objectives
@@ -86,8 +91,8 @@ class Disentangler(Drawing, Supervised):
     max_steps, batch_size, learning_rate, weight_decay
         The schedule of AdamW.
     erase
-        Whether training ends by taking from each code what a linear probe could read there of
-        the other labelled factors.
+        Whether training ends by taking the other labelled factors out of each code. Without it,
+        a code is its group's centred posterior.
     drawing_steps
         By default `fit` chooses a renderer. 0 fits none, which leaves pictures blurred and codes
         the same. Any other number trains a painter for so many steps, on the ``"conv"`` layer.
@@ -127,6 +132,7 @@ class Disentangler(Drawing, Supervised):
     _: KW_ONLY
     subject: str | None = None
     continuous: str | Sequence[str] | None = None
+    nuisance: str | Sequence[str] | None = None
     preset: str = "default"
     objectives: Weights | None = None
     features: Features = "auto"
@@ -160,7 +166,7 @@ class Disentangler(Drawing, Supervised):
     random_state: int | np.random.RandomState | None = None
 
     def encode(self, X: Inputs) -> Codes:
-        """Each group's code, (N, units): its centred posterior. Compare codes by cosine."""
+        """Each group's code, (N, units): a fixed map of its posterior. Compare codes by cosine."""
         return self._encode(self.as_array(X))
 
     def decode(self, codes: Mapping[str, ArrayLike]) -> Array:
@@ -201,14 +207,23 @@ class Disentangler(Drawing, Supervised):
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
         input_format, array = self._inputs(X, self.image_size, partial=partial)
         groups, subject = self.groups, self.subject
-        if self._previous(partial=partial):
+        if previous := self._previous(partial=partial):
             groups, subject = self.groups_, self.subject_
-        supervision = supervise(X, y, pairs, len(array), groups, subject, self.continuous)
-        task = DisentanglingTask(array, input_format, supervision)
+        supervision = supervise(
+            X, y, pairs, len(array), groups, subject, self.continuous, self.nuisance
+        )
+        if previous:
+            supervision = supervision._replace(is_fixed=previous.readout.is_fixed)
+        task = DisentanglingTask(
+            array, input_format, supervision, completes=self.preset == "default"
+        )
         return self._adopt(self._run(task, run, partial=partial))
 
     def _adopt(self, fitted: Fitted[Encoder]) -> Self:
-        self.prototypes_, self.continuous_ = fitted.readout.prototypes, fitted.readout.continuous
+        device, means = fitted.network.scaling.like.device, fitted.readout.prototypes.items()
+        codes = fitted.network.project({name: torch.tensor(x, device=device) for name, x in means})
+        self.prototypes_ = {name: code.numpy(force=True) for name, code in codes.items()}
+        self.continuous_ = fitted.readout.continuous
         return super()._adopt(fitted)
 
     def _predict(self, name: str, codes: Array) -> list[Label]:

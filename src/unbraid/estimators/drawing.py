@@ -15,6 +15,7 @@ from unbraid.data.originals import originals
 from unbraid.data.spelling import respelled
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.estimators.base import EncodingEstimator, align_rows
+from unbraid.fitting.inference import by_group
 from unbraid.fitting.readout import codes_at
 from unbraid.renderers import States
 
@@ -71,7 +72,8 @@ class Drawing(EncodingEstimator):
         check_count("The number of values", len(values))
         stops, array, renderer = self._codes_of(name, values), self.as_array(A), self._renderer
         if name == self.subject_:  # There is no picture of those subjects to take detail from.
-            codes = self._encode(array)
+            codes, means = self._encode(array), torch.tensor(stops, device=self._device)
+            stops = self._network.project({name: means})[name].numpy(force=True)
             return np.stack([self._decode(codes | {name: stop[None]}) for stop in stops], axis=1)
 
         def frames(rows: slice) -> Iterator[Tensor]:
@@ -160,13 +162,14 @@ class Drawing(EncodingEstimator):
         self, array: NDArray[Any], asked: States | None = None
     ) -> tuple[Tensor, Codes, States]:
         """A batch as the renderer takes it, its codes, and its states."""
-        codes, pictures = (
-            self._encode(array),
-            self._network.scaling(self.input_format_.tensor(array)),
-        )
+        network, parts = self._network, self._joined_codes(array, projected=False)
+        found = by_group(network, parts, len(array))
+        posteriors = {name: torch.tensor(x, device=self._device) for name, x in found.items()}
+        codes = {name: x.numpy(force=True) for name, x in network.project(posteriors).items()}
+        pictures = network.scaling(self.input_format_.tensor(array))
         pictures = pictures.cpu() if self._renderer.needs_cpu else pictures
-        tensors = {name: torch.tensor(code).to(pictures) for name, code in codes.items()}
-        return pictures, codes, self._renderer.locate(self._network, pictures, tensors, asked)
+        posteriors = {name: x.to(pictures) for name, x in posteriors.items()}
+        return pictures, codes, self._renderer.locate(network, pictures, posteriors, asked)
 
     def _drawn(self, frames: Callable[[slice], Iterator[Tensor]], n_rows: int) -> Array:
         """(N, frames, ...), from the frames of each batch."""
@@ -186,7 +189,8 @@ class Drawing(EncodingEstimator):
         return [own if found is None else found for own, found in zip(given, known, strict=True)]
 
     def _codes_of(self, name: str, values: Sequence[Label]) -> Array:
-        classes, prototypes = self.classes_[name], self.prototypes_[name]
+        """The mean posterior of each value. Renderers read that, which has more than the code."""
+        classes, prototypes = self.classes_[name], self._fitted.readout.prototypes[name]
         if name not in self.continuous_:
             for value in values:
                 check_choice(f"value of {name!r}:", value, classes)

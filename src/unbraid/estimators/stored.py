@@ -1,7 +1,7 @@
 """A fitted model as an archive, and back through a schema."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from unbraid.errors import InputError
 from unbraid.features import LAYERS
 from unbraid.fitting.readout import Readout
 from unbraid.fitting.task import Fitted
+from unbraid.metrics import TrainedProbes
+from unbraid.metrics.probes import Probes
 from unbraid.models import Backbone, Encoder, EncoderConfig, PairScorer, Scaling, ScorerConfig
 from unbraid.renderers import RENDERERS
 from unbraid.storage import Archive
@@ -41,6 +43,7 @@ class _Schema(Generic[_Config]):
     readout: Readout
     recipe: dict[str, Any]
     history: list[dict[str, int | float]]
+    probed: dict[str, list[str]] = field(default_factory=dict)  # the classes that probes read
 
 
 def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Archive:
@@ -49,9 +52,10 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
         _Input(input_format, each.layer.kind, each.layer.config())
         for input_format, each in zip(fitted.formats, network.backbones, strict=True)
     ]
-    readout = replace(fitted.readout, prototypes={}, digests=None)
+    readout = replace(fitted.readout, prototypes={}, digests=None, probes=None)
+    probes = fitted.readout.probes
     parts = inputs, network.config, renderer.kind, renderer.config(), readout
-    schema = _Schema(as_json(parameters), *parts, fitted.settings, fitted.history)
+    schema = _Schema(as_json(parameters), *parts, fitted.settings, fitted.history, probes.classes)
     archive = Archive(kind, as_json(schema), {})
     archive.put("network", network.state_dict())
     archive.put("renderer", renderer.state_dict())
@@ -59,6 +63,9 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
     archive.put("prototypes", {str(i): torch.tensor(each) for i, each in prototypes})
     if fitted.readout.digests is not None:
         archive.put("digests", {"rows": torch.tensor(fitted.readout.digests)})
+    for group, each in probes.by_group.items():
+        arrays = {name: torch.tensor(array) for name, array in vars(each).items()}
+        archive.put(f"probes.{[*network.sizes].index(group)}", arrays)
     return archive
 
 
@@ -84,7 +91,13 @@ def from_archive(archive: Archive, module: nn.Module | None) -> tuple[dict[str, 
     tensors, names = archive.under("prototypes"), [*stored.readout.classes]
     prototypes = {names[i]: tensors[str(i)].numpy() for i in range(len(tensors))}
     digests = next((each.numpy() for each in archive.under("digests").values()), None)
-    readout = replace(stored.readout, prototypes=prototypes, digests=digests)
+    probes = {
+        group: Probes(**{name: tensor.numpy() for name, tensor in found.items()})
+        for place, group in enumerate(network.sizes if stored.probed else ())
+        if (found := archive.under(f"probes.{place}"))
+    }
+    trained = TrainedProbes(stored.probed, probes)
+    readout = replace(stored.readout, prototypes=prototypes, digests=digests, probes=trained)
     fitted = Fitted(formats, network, renderer, readout, stored.recipe, stored.history)
     return stored.parameters | ({} if module is None else {"features": module}), fitted
 

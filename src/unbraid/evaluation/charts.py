@@ -1,17 +1,21 @@
 """An evaluation's charts, as Matplotlib figures."""
 
+import textwrap
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from unbraid.evaluation.exhibits import FALSE_ACCEPTS
+from unbraid.data.factors import UNKNOWN
+from unbraid.evaluation.exhibits import FALSE_ACCEPTS, Mapped
 from unbraid.evaluation.result import Measurements
 from unbraid.evaluation.sheets import NotebookFigure, printable
+from unbraid.metrics.plane import plane
 
 _STYLE = {
     "text.parse_math": False,  # Names are the user's own text.
@@ -21,6 +25,7 @@ _STYLE = {
     "legend.frameon": False,
 }
 _PANEL_INCHES = (3.2, 2.9)
+_MAPS_ACROSS, _MAX_KEYED = 3, 10
 
 
 def draw_charts(result: Measurements) -> dict[str, Figure]:
@@ -37,10 +42,11 @@ def draw_charts(result: Measurements) -> dict[str, Figure]:
     }
     with rc_context(_STYLE):  # type: ignore[arg-type]
         charts = {"separation": _heat_map(result)}
+        charts |= {f"map/{group}": _map(exhibits.mapped, group) for group in exhibits.mapped.codes}
         for kind, (draw, names) in kinds.items():
             for name in names:
                 figure = charts[f"{kind}/{name}"] = NotebookFigure(_PANEL_INCHES)
-                draw(figure.add_subplot(title=printable(name)), result, name)
+                draw(figure.add_subplot(title=_wrapped(name)), result, name)
     return charts
 
 
@@ -55,13 +61,44 @@ def _heat_map(result: Measurements) -> Figure:
             text += f"\n{cell.format(cell.low)} to {cell.format(cell.high)}"
         colour = "white" if cell.strength > 0.6 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour)
-    tops = [f"{name}\nchance {c.format(c.by_chance)}" for name, c in table.iloc[0].items()]
+    tops = [
+        f"{_wrapped(name, 18)}\nchance {result.separation.by_chance(name)}"
+        for name in table.columns
+    ]
     sides = [f"{name} {result.measure}" for name in table.index]
-    axes.set_xticks(range(len(tops)), [*map(printable, tops)])
-    axes.set_yticks(range(len(sides)), [*map(printable, sides)])
+    axes.set_xticks(range(len(tops)), tops)
+    axes.set_yticks(range(len(sides)), [_wrapped(side, 20) for side in sides])
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.set_frame_on(False)
     return figure
+
+
+def _map(mapped: Mapped, group: str) -> Figure:
+    """One code's points, once for each factor."""
+    points, count = plane(mapped.codes[group]), len(mapped.sets)
+    shape = -(-count // _MAPS_ACROSS), min(count, _MAPS_ACROSS)
+    figure = NotebookFigure((_PANEL_INCHES[0] * shape[1], (_PANEL_INCHES[1] + 0.3) * shape[0]))
+    for place, (name, sets) in enumerate(mapped.sets.items(), start=1):
+        axes = figure.add_subplot(*shape, place, xticks=[], yticks=[], frame_on=False)
+        axes.set_title(_wrapped(f"{group} code, coloured by {name}"))
+        classes, known = mapped.classes[name], sets != UNKNOWN
+        palette = colormaps[
+            "tab10" if (is_keyed := sets.max() < len(classes) <= _MAX_KEYED) else "tab20"
+        ]
+        colours = np.where(known[:, None], palette(sets % palette.N), 0.8)
+        axes.scatter(points[:, 0], points[:, 1], s=7, c=colours, linewidths=0)
+        if is_keyed:
+            keys = [axes.scatter([], [], s=14, color=palette(at)) for at in range(len(classes))]
+            labels = [_wrapped(str(label), 14) for label in classes]
+            spacing: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "fontsize": 7}
+            axes.legend(
+                keys, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, **spacing
+            )
+    return figure
+
+
+def _wrapped(text: str, width: int = 34) -> str:
+    return textwrap.fill(printable(text), width)
 
 
 def _roc(axes: Axes, result: Measurements, name: str) -> None:
@@ -105,7 +142,7 @@ def _sensitivity(axes: Axes, result: Measurements, name: str) -> None:
     groups = result.exhibits.sensitivities[name]
     for row, shares in enumerate(groups.values()):
         axes.scatter(shares, row + np.linspace(-0.3, 0.3, len(shares)), s=8, clip_on=False)
-    axes.set_yticks(range(len(groups)), [printable(f"{group}\nunits") for group in groups])
+    axes.set_yticks(range(len(groups)), [_wrapped(f"{group} units", 14) for group in groups])
     axes.set(xlim=(0, 1), ylim=(len(groups) - 0.5, -0.5), xlabel="variance explained")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 

@@ -8,10 +8,12 @@ from unbraid.data import Factor
 from unbraid.data.factors import UNKNOWN, Label, Rows
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.grids import Grid, Mark, Tile, morphlet_grid, swap_grid
+from unbraid.evaluation.redrawing import Trial
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.metrics import sample_rows
 
 _EXAMPLES, _HITS, _MISTAKES, _STOPS = 5, 6, 6, 9
+_TRIAL_MARKS: tuple[Mark, ...] = ("real", "", "real")
 
 
 def evidence(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
@@ -41,6 +43,31 @@ def drawings(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
         yield f"swaps/{name}", swap_grid(model, *arrays, [name], headings)
         if name in model.classes_:
             yield f"traversals/{name}", _traversals(scored, model, name, sources)
+
+
+def redrawn(scored: ScoredData, name: str, trials: list[Trial]) -> Grid:
+    """Two subjects for each change that was judged, with the real picture beside the drawing."""
+    to_bytes, factor, tiles, sides = (
+        scored.model.input_format_.to_bytes,
+        scored.factors[name],
+        [],
+        [],
+    )
+    for sources, targets, drawn in trials:
+        sides.append(f"{_label(factor, sources[0])} to {_label(factor, targets[0])}")
+        tiles.append(
+            [
+                Tile(to_bytes(picture), mark=mark)
+                for at in (0, 1)
+                for picture, mark in zip(
+                    (scored.array[sources[at]], drawn[at], scored.array[targets[at]]),
+                    _TRIAL_MARKS,
+                    strict=True,
+                )
+            ]
+        )
+    title = f"Drawn with another {name}, beside the real picture"
+    return Grid(title, tiles, ["input", "drawn", "real"] * 2, sides)
 
 
 def one_of_each(factor: Factor, count: int, seed: int = 0) -> Rows:

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
 
 from unbraid.data import Factor
-from unbraid.data.blocks import Array
-from unbraid.data.factors import Mask
-from unbraid.evaluation.examples import drawings, evidence, one_of_each
+from unbraid.data.blocks import Array, Codes, take
+from unbraid.data.factors import Label, Mask, Rows
+from unbraid.evaluation.examples import drawings, evidence, one_of_each, redrawn
 from unbraid.evaluation.grids import Grid
+from unbraid.evaluation.redrawing import Trial
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.metrics import explained_variance, sample_rows
+from unbraid.metrics.comparisons import at_most
 
 FALSE_ACCEPTS = np.geomspace(1e-3, 1, 200)
+_MAPPED_ROWS = 600
 _VALUES_COMPARED, _ROWS_PER_VALUE = 10, 8
 
 
@@ -26,6 +29,14 @@ class Curves(NamedTuple):
     pixels: NDArray[np.float64]
 
 
+class Mapped(NamedTuple):
+    """Some rows' codes, and by factor each one's set and the names of the labelled sets."""
+
+    codes: Codes
+    sets: dict[str, Rows]
+    classes: dict[str, list[Label]]
+
+
 @dataclass(frozen=True, eq=False)
 class Exhibits:
     """Curves, pictures and the record of the fit."""
@@ -33,6 +44,7 @@ class Exhibits:
     curves: dict[str, Curves]
     similarities: dict[str, Array]  # scores among some images, sorted by that factor
     sensitivities: dict[str, dict[str, NDArray[np.float64]]]  # [factor][group][unit]
+    mapped: Mapped
     grids: dict[str, Grid]
     has_pictures: bool  # Grids of vectors have only captions.
     history: list[dict[str, float]]
@@ -40,7 +52,7 @@ class Exhibits:
     random_state: int | None  # as given; ``settings`` has the seed that was drawn from it
 
 
-def gather_exhibits(scored: ScoredData) -> Exhibits:
+def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhibits:
     model, curves = scored.model, {}
     for name, scorer in scored.scorers.items():
         pairs = scored.pairs[name]
@@ -48,6 +60,7 @@ def gather_exhibits(scored: ScoredData) -> Exhibits:
         curves[name] = Curves(*(_true_accepts(scores, pairs.match) for scores in both))
     grids, has_pictures = dict(evidence(scored)), model.input_format_.is_picture
     if has_pictures and model.draws_:
+        grids |= {f"redrawn/{name}": redrawn(scored, name, each) for name, each in trials.items()}
         grids |= drawings(scored)
     return Exhibits(
         curves,
@@ -60,11 +73,21 @@ def gather_exhibits(scored: ScoredData) -> Exhibits:
             for name in scored.pairs
             if scored.codes
         },
+        _mapped(scored),
         grids,
         has_pictures,
         model.history_,
         model.settings_,
         model._fitted_with["random_state"],
+    )
+
+
+def _mapped(scored: ScoredData) -> Mapped:
+    rows = at_most(np.arange(len(scored.array)), _MAPPED_ROWS)
+    return Mapped(
+        {group: take(code, rows) for group, code in scored.codes.items()},
+        {name: scored.factors[name].sets[rows] for name in scored.pairs},
+        {name: scored.factors[name].classes for name in scored.pairs},
     )
 
 

@@ -9,9 +9,11 @@ from unbraid.data.blocks import Array, take
 from unbraid.data.factors import UNKNOWN, Mask, Rows
 from unbraid.data.spelling import respelled
 from unbraid.estimators import Disentangler, Matcher
+from unbraid.evaluation.baselines import neighbourhoods, unlearned_auroc
 from unbraid.evaluation.exhibits import gather_exhibits
 from unbraid.evaluation.overlap import find_overlap
-from unbraid.evaluation.result import FactorEvaluation, Measurements
+from unbraid.evaluation.redrawing import draw_trials, judge_trials
+from unbraid.evaluation.result import FactorEvaluation, Figures, Measurements
 from unbraid.evaluation.scoring import ScoredData, score_data
 from unbraid.evaluation.verdict import reach_verdict
 from unbraid.metrics import (
@@ -25,8 +27,6 @@ from unbraid.metrics import (
 )
 from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 
-_PROBE_FOLDS = 3
-
 
 def measure(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> Measurements:
     scored = score_data(model, X, y, pairs)
@@ -34,22 +34,30 @@ def measure(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> Mea
     table = Separation(
         _cells(scored), len(scored.array), scored.subject.n_values if scored.subject else 0
     )
-    seen = find_overlap(scored)
-    return Measurements(
+    seen, trials = find_overlap(scored), draw_trials(scored)
+    figures = Figures(
         model.subject_,
         seen.subjects,
         own,
+        unlearned_auroc(scored, scored.main) if scored.main else None,
         table,
-        type(model).__name__,
-        reach_verdict(scored, own, table, seen),
-        gather_exhibits(scored),
+        neighbourhoods(scored),
+        {name: judge_trials(scored, each) for name, each in trials.items()},
+    )
+    return Measurements(
+        **vars(figures),
+        model=type(model).__name__,
+        verdict=reach_verdict(scored, figures, seen),
+        exhibits=gather_exhibits(scored, trials),
     )
 
 
 def _cells(scored: ScoredData) -> dict[str, dict[str, Cell]]:
     if scored.codes:
-        folds = _folds(scored.subject, len(scored.array))
-        return separation(scored.codes, scored.factors, scored.pairs, scored.model.subject_, folds)
+        model, rows = scored.model, np.arange(len(scored.array))
+        readout = model._fitted.readout
+        subject = None if readout.is_fixed else readout.subject
+        return separation(scored.codes, scored.factors, scored.pairs, subject, rows, readout.probes)
     blocks = subject_blocks(scored.subject, len(scored.array))
     return {
         name: {
@@ -107,11 +115,3 @@ def _mean_error(model: Disentangler, factor: Factor, codes: Array) -> float | No
 
 def _some(known: Mask) -> Rows:
     return at_most(np.flatnonzero(known), MAX_SCORED_ROWS)
-
-
-def _folds(subject: Factor | None, n_rows: int) -> list[tuple[Rows, Rows]]:
-    """Splits for the probes that keep each subject on one side, where subjects are known."""
-    fold = np.random.default_rng(0).permutation(n_rows) % _PROBE_FOLDS
-    if subject is not None and subject.n_values > 1:
-        fold = np.where(subject.sets == UNKNOWN, fold, subject.sets % _PROBE_FOLDS)
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(_PROBE_FOLDS)]

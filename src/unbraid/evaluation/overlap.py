@@ -9,7 +9,7 @@ from unbraid.data.blocks import short_digests
 from unbraid.data.factors import UNKNOWN
 from unbraid.evaluation.scoring import ScoredData
 
-_MOST_SEEN = 0.1  # the share of rows beyond which figures say little about new ones
+_MOST_SEEN = 0.1  # the share of rows or subjects beyond which figures say little about new ones
 
 
 class Overlap(NamedTuple):
@@ -20,19 +20,26 @@ class Overlap(NamedTuple):
     namesakes: int  # other subjects, whose label training saw
 
     def spoils(self, scored: ScoredData) -> bool:
-        return (self.rows or 0) > _MOST_SEEN * len(scored.array)
+        n_subjects = scored.subject.n_values if scored.subject else 0
+        many_subjects = self.subjects > _MOST_SEEN * n_subjects
+        return many_subjects or (self.rows or 0) > _MOST_SEEN * len(scored.array)
+
+    def warning(self, scored: ScoredData) -> str:
+        seen = [f"{self.rows} of these {len(scored.array)} {scored.noun}"] * bool(self.rows)
+        if (subject := scored.subject) and self.subjects:
+            seen.insert(0, f"{self.subjects} of these {subject.n_values} values of {subject.name}")
+        return (
+            f"was trained on {', and on '.join(seen)}, so these figures flatter it. "
+            "Evaluate on new ones."
+        )
 
     def notes(self, scored: ScoredData) -> Iterator[str]:
-        name, noun, subject = scored.model.subject_, scored.model.input_format_.noun, scored.subject
-        seen = [f"{self.rows} of these {len(scored.array)} {noun}"] * bool(self.rows)
-        if subject and self.subjects:
-            seen.insert(0, f"{self.subjects} of these {subject.n_values} values of {name}")
-        if seen:
-            yield (
-                f"The model was trained on {', and on '.join(seen)}, so these figures flatter it. "
-                "Evaluate on new ones."
-            )
-        elif not (scored.model.classes_.get(name) and subject and subject.classes):
+        """What the headline leaves unsaid."""
+        model, name, noun = scored.model, scored.model.subject_, scored.noun
+        is_labelled = model.classes_.get(name) and scored.subject and scored.subject.classes
+        if (self.rows or self.subjects) and not self.spoils(scored):
+            yield f"The model {self.warning(scored)}"
+        if name in model.calibration_ and not (is_labelled or self.rows):
             yield "Without labels for the subjects, there is no telling whether training saw them."
         if self.namesakes:
             yield (
@@ -43,6 +50,7 @@ class Overlap(NamedTuple):
 
 def find_overlap(scored: ScoredData) -> Overlap:
     model, subject = scored.model, scored.subject
+    subject = None if model._fitted.readout.is_fixed else subject
     trained = {*map(str, model.classes_.get(model.subject_, []))}
     trained -= {*map(str, model.held_out_subjects_)}
     classes = subject.classes if subject else []

@@ -1,11 +1,21 @@
 """What `evaluate` returns, and every front end shows."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
+from unbraid.evaluation.baselines import Neighbourhood
 from unbraid.evaluation.exhibits import Exhibits
+from unbraid.evaluation.redrawing import Redrawing
 from unbraid.metrics import Retrieval, Roc, Separation
 from unbraid.metrics.ranks import Ranking
+
+Outcome: TypeAlias = Literal["worked", "partly", "failed", "unknown"]
+OUTCOMES = {
+    "worked": "worked",
+    "partly": "worked only in part",
+    "failed": "did not work",
+    "unknown": "was not measured",
+}
 
 
 @dataclass(frozen=True)
@@ -25,16 +35,29 @@ class FactorEvaluation:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """The figures in plain words. ``notes`` has any likely cause first, and then the caveats."""
+class Job:
+    """How one of the model's jobs went."""
 
-    outcome: Literal["worked", "partly", "failed", "unknown"]
-    headline: str
-    notes: list[str]
+    outcome: Outcome
+    finding: str
+    advice: str  # what to do next
+
+    def line(self, name: str) -> str:
+        return f"{name.capitalize()} {OUTCOMES[self.outcome]}: {self.finding} {self.advice}".strip()
 
 
 @dataclass(frozen=True)
-class Measurements:
+class Verdict:
+    """The figures in plain words. ``notes`` has a line for each of ``jobs``, and then caveats."""
+
+    outcome: Outcome
+    headline: str
+    notes: list[str]
+    jobs: dict[str, Job]  # matching, separating and redrawing
+
+
+@dataclass(frozen=True)
+class Figures:
     """A model's figures on one set of images.
 
     ``seen_subjects`` counts the subjects here with an image that was trained on. If there are
@@ -44,7 +67,16 @@ class Measurements:
     subject: str
     seen_subjects: int
     factors: dict[str, FactorEvaluation]
+    unlearned: float | None  # the subject's AUROC with no learning
     separation: Separation
+    neighbourhoods: dict[str, Neighbourhood]  # if the model takes out a nuisance
+    redrawing: dict[str, Redrawing]
+
+
+@dataclass(frozen=True)
+class Measurements(Figures):
+    """The figures, with their verdict and all that a report shows."""
+
     model: str  # the name of its class
     verdict: Verdict
     exhibits: Exhibits = field(repr=False, compare=False)

@@ -43,6 +43,16 @@ class ScoredData:
     def subject(self) -> Factor | None:
         return self.factors.get(self.model.subject_)
 
+    @property
+    def main(self) -> str | None:
+        """The factor that the model is for matching, if this data lets it be measured."""
+        name = self.model.subject_ if self.codes else next(iter(self.scorers), None)
+        return name if name in self.scorers else None
+
+    @property
+    def noun(self) -> str:
+        return self.model.input_format_.noun
+
 
 def score_data(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> ScoredData:
     """Read the inputs as ``fit`` does, and score the pairs that are known to match or differ."""
@@ -65,7 +75,7 @@ def score_data(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> 
             scorers[name] = Scorer(table, scores, model.calibration_.get(name))
     elif (name := model.factor_ if len(factors) > 1 else next(iter(factors))) in compared:
         scorers[name] = _matcher_scorer(model, array, compared[name])
-    if model.calibration_ and not scorers:
+    if model.calibration_ and not (scorers or model._fitted.readout.nuisances):
         raise InputError(
             f"The model's factors are {listing(model.calibration_)}, "
             f"but this data has labels or pairs for {listing(compared)}."

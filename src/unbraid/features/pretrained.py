@@ -104,8 +104,9 @@ class Pretrained(FixedFeatures):
     def preprocess(self, inputs: Tensor) -> Tensor:
         if not self.uses_cache:
             return self._features(inputs)
-        blocks = inputs.split(_CACHE_BLOCK)
-        return torch.cat([cached(self._run, block, self._fingerprint) for block in blocks])
+        distinct, places = inputs.unique_consecutive(return_inverse=True, dim=0)  # Less padding.
+        blocks = distinct.split(_CACHE_BLOCK)
+        return torch.cat([cached(self._run, block, self._fingerprint) for block in blocks])[places]
 
     def extract(self, preprocessed: Tensor) -> Tensor:
         return preprocessed

@@ -15,6 +15,7 @@ from unbraid.fitting.defaults import PARTIAL_MIN_STEPS, PARTIAL_PASSES
 FIXED_ARGUMENTS = (
     *("features", "visible", "n_components", "image_size", "preset", "subject", "factor"),
     *("groups", "continuous", "three_way", "n_factors", "additive", "n_hidden", "symmetric"),
+    "nuisance",
 )
 
 

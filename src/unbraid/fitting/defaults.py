@@ -45,6 +45,7 @@ DISENTANGLER = Defaults(
         "weight_decay": 0.05,
         "temperature": 0.1,
         "erase": True,
+        "flattening": 0.25,
     },
     paper={
         "objectives": {"likelihood": 1.0, "manifold": 1.0},
@@ -79,6 +80,11 @@ DISENTANGLER = Defaults(
         ("conv", "paper"): {"drawing_steps": None},
         ("rbm", "paper"): {"visible": "binary"},
     },
+)
+# Linked vectors are of one kind and not one subject, so near ones must not be pushed apart.
+LINKED_VECTORS = DISENTANGLER._replace(
+    default=DISENTANGLER.default
+    | {"temperature": 0.5, "flattening": 0.0, "max_steps": Steps(12, least=300)}
 )
 MATCHER = Defaults(
     default={

@@ -11,22 +11,26 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from unbraid.data import BatchSampler, InputFormat, Split
-from unbraid.data.blocks import Array, concatenated, take
+from unbraid.data import BatchSampler, Factor, InputFormat, Split
+from unbraid.data.blocks import Array, Codes, concatenated, take
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.features import FirstLayer
 from unbraid.fitting import defaults
-from unbraid.fitting.erasure import erase_leaks
+from unbraid.fitting.completing import completed
+from unbraid.fitting.continuing import absent
+from unbraid.fitting.erasure import Unwanted, erase_leaks
 from unbraid.fitting.inference import batched, by_group, joined
+from unbraid.fitting.linking import link
+from unbraid.fitting.projecting import project_fixed, project_open
 from unbraid.fitting.readout import Readout
 from unbraid.fitting.recipes import check_terms, sampling
-from unbraid.fitting.supervision import Supervision
+from unbraid.fitting.supervision import FREE_GROUP, Supervision
 from unbraid.fitting.task import Context, Task
 from unbraid.machines import Group, initialise
 from unbraid.machines.units import LABEL_UNITS
-from unbraid.metrics import Cell, Comparisons, auroc, comparisons, separation
-from unbraid.models import Backbone, Encoder, EncoderConfig
+from unbraid.metrics import Cell, Comparisons, TrainedProbes, auroc, comparisons, separation
+from unbraid.models import Backbone, Encoder, EncoderConfig, Projection
 from unbraid.objectives import GROUP_TERMS, TERMS, Batch, Objective, ObjectiveSettings, Relation
 from unbraid.renderers import Examples, Renderer
 from unbraid.training import CPU, Stage
@@ -34,17 +38,39 @@ from unbraid.training import CPU, Stage
 _FINISHING_ROWS = 8000
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
+_MAX_AUROC_LOST = 0.005  # on held-out rows, to a projection
 
 
 class DisentanglingTask(Task[Encoder]):
     defaults, min_batch = defaults.DISENTANGLER, 4
 
     def __init__(
-        self, array: NDArray[Any], input_format: InputFormat, supervision: Supervision
+        self,
+        array: NDArray[Any],
+        input_format: InputFormat,
+        supervision: Supervision,
+        *,
+        completes: bool = False,
     ) -> None:
-        factors, self.sizes, subject = supervision
-        compared = sorted(factors, key=lambda name: name != subject)
-        super().__init__([array], [input_format], factors, subject, compared)
+        self.given, self.sizes, subject, nuisances, is_fixed = supervision
+        factors = dict(self.given)
+        if nuisances:
+            others = [each for name, each in factors.items() if name not in nuisances]
+            sets = link(array, input_format, [factors[name] for name in nuisances], others)
+            factors[FREE_GROUP] = Factor(FREE_GROUP, [], sets, np.empty((0, 2), dtype=np.int64))
+        if completes and input_format.is_image and subject in self.given and not is_fixed:
+            others = [each for name, each in self.given.items() if name != subject]
+            factors[subject] = completed(array, input_format, factors[subject], others)
+        # Links are guesses, so nothing is calibrated or validated on them.
+        super().__init__([array], [input_format], factors, subject, [*self.given])
+        self.usual, self.nuisances, self.is_fixed = subject, [*nuisances], is_fixed
+        if nuisances and not input_format.is_image:
+            self.defaults = defaults.LINKED_VECTORS
+        self.absent_means: Codes = {}  # of the classes that only an earlier fit met
+
+    def comparisons(self, name: str, rows: Rows) -> Comparisons:
+        factor = self.given.get(name) or self.factors[name]
+        return comparisons(factor.restricted_to(rows), self.factors[self.subject])
 
     def configure(
         self,
@@ -66,6 +92,7 @@ class DisentanglingTask(Task[Encoder]):
         else:
             self.subject_noise = self._usual_subject_noise(rows)
         self.objective, self.erase = self._objective(chosen, given), bool(chosen["erase"])
+        self.flattening = chosen["flattening"]
         self.config = EncoderConfig(
             self._groups(chosen),
             check_count("n_factors", chosen["n_factors"]) if chosen["three_way"] else 0,
@@ -98,6 +125,9 @@ class DisentanglingTask(Task[Encoder]):
             places = {str(label): i for i, label in enumerate(known)}
             classes = self.factors[group.name].classes if group.n_labels else []
             weights.relabel([places.get(str(label)) for label in classes])
+        for name in earlier.prototypes.keys() & self.factors.keys():
+            rows = absent(earlier.classes[name], self.factors[name].classes)
+            self.absent_means[name] = earlier.prototypes[name][rows]
         return network
 
     def stage(self, network: Encoder, context: Context) -> Stage:
@@ -121,9 +151,14 @@ class DisentanglingTask(Task[Encoder]):
         def visible(at: Rows | slice) -> Array:
             return batched(lambda x: network.visible(x.to(run.device), run.bfloat16), inputs[at])
 
-        def codes(at: slice) -> Array:
+        def posteriors(at: slice) -> Array:
             units = torch.tensor(take(self.visible, at), device=run.device)
-            return batched(lambda x: joined(network.codes(x, run.bfloat16)), units)
+            return batched(lambda x: joined(network.posteriors(x, run.bfloat16)), units)
+
+        def codes(at: slice) -> Array:
+            found = self.posteriors.items()
+            tensors = {name: torch.tensor(take(x, at), device=run.device) for name, x in found}
+            return joined(network.project(tensors)).numpy(force=True)
 
         if not self.factors:  # Then no code is needed.
             return _breakdown(network, torch.tensor(visible(rows), device=run.device))
@@ -131,10 +166,16 @@ class DisentanglingTask(Task[Encoder]):
         sample = torch.tensor(take(self.visible, rows), device=run.device)
         if problem := _breakdown(network, sample):
             return problem
-        if self.erase and len(self.factors) > 1:
-            erase_leaks(network, sample, rows, self.factors, self.subject, run.bfloat16)
+        if cleans := self.erase and len(self.factors) > 1:
+            erase_leaks(network, sample, rows, self._unwanted(rows), run.bfloat16)
             run.world.broadcast(network.machine)
-        self.codes = by_group(network, run.world.map(codes, spans), len(inputs.array), spill=True)
+        n_rows = len(inputs.array)
+        self.posteriors = by_group(network, run.world.map(posteriors, spans), n_rows, spill=True)
+        found = {name: self._projection(name, rows, split) for name in self.factors if cleans}
+        kept = {name: network.projection(name) for name in self.sizes if name not in self.factors}
+        network.set_projections({name: each for name, each in (kept | found).items() if each})
+        self.codes = by_group(network, map(codes, spans), n_rows, spill=True)
+        self.probes = TrainedProbes.fit(self.codes, self.given, self._open_subject, split.train)
         return None
 
     def redraw(
@@ -153,13 +194,48 @@ class DisentanglingTask(Task[Encoder]):
     def validate(
         self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]
     ) -> dict[str, dict[str, Cell]]:
-        in_order = {name: pairs[name] for name in self.factors if name in pairs}
-        return separation(self.codes, self.factors, in_order, self.subject, [split[:2]])
+        return separation(
+            self.codes, self.given, pairs, self._open_subject, split.validation, self.probes
+        )
+
+    @property
+    def _open_subject(self) -> str | None:
+        return None if self.is_fixed else self.subject
+
+    def _unwanted(self, rows: Rows) -> dict[str, Unwanted]:
+        """The subject is never erased, and the linked code loses the nuisances alone."""
+        fixed = [each for name, each in self.given.items() if name != self.subject]
+        owners = self.factors[self.subject].sets[rows]
+        unwanted = dict.fromkeys(self.sizes, Unwanted(fixed, owners))
+        if self.nuisances:  # A row that was not linked has nothing to be compared with.
+            sets = self.factors[FREE_GROUP].sets[rows]
+            alone = np.where(sets == UNKNOWN, -1 - rows, sets)
+            if self.subject == FREE_GROUP:  # Links keep to the other labels, so those cannot vary.
+                unwanted = dict.fromkeys(self.sizes, Unwanted(fixed, alone))
+            unwanted[FREE_GROUP] = Unwanted([self.given[name] for name in self.nuisances], alone)
+        return unwanted
+
+    def _projection(self, name: str, rows: Rows, split: Split) -> Projection | None:
+        factor, posteriors = self.factors[name], self.posteriors[name]
+        sample = take(posteriors, rows), factor.sets[rows]
+        if factor.classes and name != self._open_subject:
+            return project_fixed(*sample, self.absent_means.get(name, sample[0][:0]))
+        projection, pairs = (
+            project_open(*sample, self.flattening),
+            self.comparisons(name, split.validation),
+        )
+        if projection and pairs.usable:
+            used, places = np.unique([pairs.first, pairs.second], return_inverse=True)
+            pairs, before = Comparisons(places[0], places[1], pairs.match), take(posteriors, used)
+            after = projection(torch.tensor(before)).numpy()
+            old, new = (auroc(pairs.cosines(each), pairs.match) for each in (before, after))
+            return projection if new >= old - _MAX_AUROC_LOST else None
+        return projection
 
     def _usual_subject_noise(self, rows: Rows) -> float:
         subject = self.factors[self.subject].restricted_to(rows)
         few = np.interp(subject.n_values, defaults.SUBJECT_NOISE_COUNTS, (1, 0))
-        if not few or not (pairs := comparisons(subject)).usable:
+        if self.is_fixed or self.nuisances or not few or not (pairs := comparisons(subject)).usable:
             return 0.0
         area = auroc(pairs.cosines(self.arrays[0], centred=True), pairs.match)
         easy = np.interp(area, defaults.SUBJECT_NOISE_AUROCS, (0, 1))
@@ -175,7 +251,7 @@ class DisentanglingTask(Task[Encoder]):
             if (found := self._group_weights(term, weights.get(term, 0), is_preset))
         }
         for name in per_group.get("contrastive", {}) if is_preset else ():
-            if name != self.subject:
+            if name != self.subject and name in self.given:
                 per_group["contrastive"][name] *= chosen.get("other_factors_weight", 1)
         likelihood, swap = (
             check_number(f"The weight of {term!r}", weights.get(term, 0))
@@ -285,7 +361,7 @@ class _Batches:
             # A mirror keeps the subject, but may change any other factor: left becomes right.
             valid = visible.new_ones(len(rows), dtype=torch.bool)
             match, differ = map(tensor, factor.relate(rows[:, None], rows[None]))
-            if augmentation.mirror and name != task.subject:
+            if augmentation.mirror and name != task.subject and name in task.given:
                 valid = ~mirrored
                 match, differ = (mask & valid & valid[:, None] for mask in (match, differ))
             gaps = None if factor.numbers is None else tensor(factor.gaps(rows))

@@ -6,7 +6,8 @@ still the machine's posterior. What only a nonlinear probe can read stays.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,23 +27,30 @@ _MAX_PER_FACTOR = 6
 _MAX_SHARE_OF_DIRECTIONS = 0.25
 
 
+class Unwanted(NamedTuple):
+    """The factors that a group should not tell, but for its own, and each row's subject."""
+
+    factors: Sequence[Factor]
+    subjects: Rows
+
+
 @torch.no_grad()
 def erase_leaks(
     network: Encoder,
     visible: Tensor,
     rows: Rows,
-    factors: Mapping[str, Factor],
-    subject: str,
+    by_group: Mapping[str, Unwanted],
     bfloat16: bool,
 ) -> None:
-    """``visible`` holds the units of ``rows``. The subject is new in use, so it is not erased."""
-    contrasts = {
-        name: _contrasts(factor.labels[rows], len(factor.classes), factors[subject].sets[rows])
-        for name, factor in factors.items()
-        if name != subject and 1 < len(factor.classes) <= _MAX_VALUES
-    }
+    """``visible`` holds the units of ``rows``."""
     steps = []
     for name, weights in network.machine.groups.items():
+        factors, subjects = by_group[name]
+        contrasts = {
+            factor.name: _contrasts(factor.labels[rows], len(factor.classes), subjects)
+            for factor in factors
+            if 1 < len(factor.classes) <= _MAX_VALUES
+        }
         others = [each for other, each in contrasts.items() if other != name]
         if others and weights.additive is not None:
             unwanted = torch.cat(others, dim=1)
@@ -57,7 +65,7 @@ def erase_leaks(
             )
     centre = visible.mean(0) - network.machine.visible_offset
     for _ in range(_ROUNDS):  # Newton's method, with each unit's slope taken as its mean slope.
-        hidden = network.codes(visible, bfloat16)
+        hidden = network.posteriors(visible, bfloat16)
         for name, additive, bias, unwanted, reader in steps:
             units = hidden[name] + network.machine.groups[name].group.offset
             slope = (units * (1 - units)).mean(0).clamp(min=0.05)

@@ -119,22 +119,34 @@ def _read_out(task: Task[Network], network: Network, context: Context, rate: flo
             pairs = task.comparisons(name, np.arange(len(task.arrays[0])))
         if pairs.usable:
             scores[name] = task.scores(network, context, name, pairs)
-            calibration[name] = calibrate(scores[name], pairs.match, rate, name in validated)
+            owners = task.owners(pairs) if split.by_subject else None
+            calibration[name] = calibrate(
+                scores[name],
+                pairs.match,
+                rate,
+                name in validated,
+                owners,
+                balanced=name != task.usual,
+            )
 
-    held = task.factors[task.subject].restricted_to(split.validation) if split.by_subject else None
+    is_held = split.by_subject and not (task.nuisances and task.subject not in task.compared)
+    held = task.factors[task.subject].restricted_to(split.validation) if is_held else None
     validation = None
     if validated:
         cells = task.validate(split, validated, scores)
         validation = Separation(cells, len(split.validation), held.n_values if held else 0)
-    named = task.codes or [task.subject]
-    labelled = {name: f for name, f in task.factors.items() if f.classes and name in named}
+    named = task.posteriors or [task.subject]
+    labelled = {n: task.factors[n] for n in named if n in task.factors and task.factors[n].classes}
     return Readout(
         task.subject,
-        next(iter(task.compared), task.subject),
+        task.usual,
         {name: factor.classes for name, factor in labelled.items()},
         calibration,
         validation,
         classes_present(held) if held else [],
         [name for name, factor in task.factors.items() if factor.numbers is not None],
-        {name: class_means(task.codes[name], f) for name, f in labelled.items() if task.codes},
+        {n: class_means(each, labelled[n]) for n, each in task.posteriors.items() if n in labelled},
+        probes=task.probes,
+        nuisances=task.nuisances,
+        is_fixed=task.is_fixed,
     )

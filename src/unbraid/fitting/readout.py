@@ -12,7 +12,7 @@ from unbraid.data import Factor
 from unbraid.data.blocks import Array, rows_per_block, spans, take
 from unbraid.data.factors import UNKNOWN, Label, natural_order
 from unbraid.fitting.continuing import absent
-from unbraid.metrics import Calibration, Separation, nearest
+from unbraid.metrics import Calibration, Separation, TrainedProbes, nearest
 
 _PLACES_PER_STEP = 30
 
@@ -28,8 +28,11 @@ class Readout:
     validation: Separation | None = None
     held_out_subjects: list[Label] = field(default_factory=list)
     continuous: list[str] = field(default_factory=list)
-    prototypes: dict[str, Any] = field(default_factory=dict)  # the mean code of each class
+    prototypes: dict[str, Any] = field(default_factory=dict)  # each class's mean posterior
     digests: Any = field(default=None, compare=False)  # of the rows trained on; None if not known
+    probes: Any = field(default_factory=TrainedProbes, compare=False)
+    nuisances: list[str] = field(default_factory=list)
+    is_fixed: bool = False  # whether the subject's values are the same in use as in training
 
     def after(self, earlier: "Readout") -> "Readout":
         """With the values and thresholds that only an earlier fit met, as that fit left them."""

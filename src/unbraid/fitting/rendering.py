@@ -82,7 +82,7 @@ def _examples(task: Task[Any], network: Any, context: Context) -> Examples | Non
         pictures=lambda rows: model.scaling(task.pictures(rows)),
         visible=lambda rows: torch.tensor(take(task.visible, rows), device=device),
         codes=lambda rows: {
-            n: torch.tensor(take(c, rows), device=device) for n, c in task.codes.items()
+            n: torch.tensor(take(c, rows), device=device) for n, c in task.posteriors.items()
         },
         rows=partners[task.subject].rows,
         held_out=split.validation,

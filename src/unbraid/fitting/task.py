@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from unbraid.data import Factor, InputFormat, Split
+from unbraid.data import Factor, InputFormat, Split, hold_out
 from unbraid.data.blocks import Array, Codes
 from unbraid.data.factors import Rows
 from unbraid.features import FirstLayer
@@ -19,7 +19,7 @@ from unbraid.fitting.preprocessed import Preprocessed
 from unbraid.fitting.readout import Readout
 from unbraid.fitting.recipes import Recipe
 from unbraid.fitting.run import Run
-from unbraid.metrics import Cell, Comparisons, comparisons
+from unbraid.metrics import Cell, Comparisons, TrainedProbes, comparisons
 from unbraid.models import Backbone, Encoder, PairScorer
 from unbraid.renderers import Examples, Renderer
 from unbraid.training import Stage
@@ -51,7 +51,7 @@ class Context(NamedTuple):
 class Task(ABC, Generic[Network]):
     """One model's parts and losses, on one set of data. It serves for a single fit."""
 
-    defaults: ClassVar[Defaults]
+    defaults: Defaults
     min_batch: ClassVar[int]
 
     def __init__(
@@ -64,15 +64,21 @@ class Task(ABC, Generic[Network]):
     ) -> None:
         self.arrays, self.formats = arrays, formats  # Two arrays may share a format.
         self.factors, self.subject = factors, subject
-        self.compared = compared  # the factors that the model scores, its default one first
-        self.codes: Codes = {}  # of every row, if `finish` finds any
+        self.compared = compared  # the factors that the model scores
+        self.usual = next(iter(compared), subject)  # the one that it scores by default
+        self.is_fixed = False  # whether the subject's values are the same in use
+        self.nuisances: list[str] = []
+        self.posteriors: Codes = {}  # of every row, if `finish` finds any
         self.visible: Array = np.empty(0, np.float32)  # likewise
+        self.probes = TrainedProbes()  # likewise
         self.drawing_steps: int | None = None  # None leaves the renderer open; 0 fits none.
         self.usual_drawing_steps = 0
 
     def split(self, earlier: Readout, fraction: float, rng: np.random.Generator) -> Split:
         if self.subject not in self.factors:
             return Split(np.arange(len(self.arrays[0])), np.arange(0), by_subject=False)
+        if self.is_fixed:
+            return hold_out(self.factors[self.subject], fraction, rng, is_fixed=True)
         known = earlier.classes.get(self.subject, [])
         return hold_out_unseen(
             self.factors[self.subject], known, earlier.held_out_subjects, fraction, rng
@@ -80,11 +86,15 @@ class Task(ABC, Generic[Network]):
 
     def n_matched(self, rows: Rows) -> int:
         """How many of the rows a learned first layer could learn from."""
-        return self.factors[self.compared[0]].restricted_to(rows).n_matched if self.compared else 0
+        return self.factors[self.usual].restricted_to(rows).n_matched if self.compared else 0
 
     def comparisons(self, name: str, rows: Rows) -> Comparisons:
         """The pairs of these rows by which a factor is calibrated."""
         return comparisons(self.factors[name].restricted_to(rows), self.factors[self.subject])
+
+    def owners(self, pairs: Comparisons) -> Rows:
+        """The subjects of each pair's rows, (2, n)."""
+        return self.factors[self.subject].sets[np.stack([pairs.first, pairs.second])]
 
     @abstractmethod
     def configure(

@@ -3,7 +3,7 @@
 from unbraid.metrics.calibration import Calibration, calibrate
 from unbraid.metrics.comparisons import Comparisons, Table, comparisons, sample_rows, unit_rows
 from unbraid.metrics.intervals import subject_blocks
-from unbraid.metrics.probes import linear_probe
+from unbraid.metrics.leaks import TrainedProbes
 from unbraid.metrics.retrieval import Retrieval, nearest, ranked_retrieval, retrieval
 from unbraid.metrics.roc import Roc, auroc, roc
 from unbraid.metrics.sensitivity import explained_variance
@@ -17,11 +17,11 @@ __all__ = [
     "Roc",
     "Separation",
     "Table",
+    "TrainedProbes",
     "auroc",
     "calibrate",
     "comparisons",
     "explained_variance",
-    "linear_probe",
     "nearest",
     "ranked_retrieval",
     "retrieval",

@@ -32,6 +32,12 @@ class Comparisons(NamedTuple):
         """Whether there are both matches and non-matches."""
         return bool(self.match.any() and not self.match.all())
 
+    def thinned(self, count: int) -> "Comparisons":
+        """At most so many matches, and as many non-matches."""
+        sides = (at_most(np.flatnonzero(side), count) for side in (self.match, ~self.match))
+        kept = np.sort(np.concatenate([*sides]))
+        return Comparisons(self.first[kept], self.second[kept], self.match[kept], self.sampled)
+
     def scores(self, table: Table) -> NDArray[np.float32]:
         """Each pair's score, taken from small tables that cover just these pairs."""
         scores = np.empty(len(self.first), dtype=np.float32)
@@ -50,7 +56,7 @@ class Comparisons(NamedTuple):
         rows, position = take(codes, used).astype(np.float32), used.cumsum() - 1
         unit = unit_rows(rows - rows.mean(0) if centred else rows)
         first, second = position[self.first], position[self.second]
-        if len(unit) <= MAX_ROWS:
+        if len(unit) <= MAX_ROWS and len(first) > len(unit) ** 2 / 30:
             return np.asarray((unit @ unit.T)[first, second])
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(first), _BLOCK))
         return np.concatenate([np.vecdot(unit[first[at]], unit[second[at]]) for at in blocks])

@@ -21,6 +21,25 @@ def picture_distance(drawn: NDArray[Any], real: NDArray[Any]) -> float:
     return float(np.average(errors, weights=(3, 1)))
 
 
+def judge(source: NDArray[Any], drawn: NDArray[Any], real: NDArray[Any]) -> tuple[float, ...]:
+    """For one change of condition, with a row for each subject: change, distance and sharpness.
+
+    Change is how far the drawings move along the other subjects' mean real change: 0 for a copy,
+    and ideally 1. Distance is from the real picture, where 1 is another subject's. Sharpness is the
+    drawings' fine detail, where 1 is the real pictures'.
+    """
+    before, after, goal = (_features(x)[0].reshape(len(x), -1) for x in (source, drawn, real))
+    others = (goal - before).sum(0) - (goal - before)
+    made, needed = (float(((each - before) * others).sum()) for each in (after, goal))
+    distance = picture_distance(drawn, real) * (len(real) - 1) / len(real)
+    return made / needed if needed > 0 else 1.0, distance, _detail(drawn) / (_detail(real) or 1)
+
+
+def _detail(pictures: NDArray[Any]) -> float:
+    fine = (pictures - gaussian_filter(pictures, 1, axes=(2, 3))).std((1, 2, 3))
+    return float(np.mean(fine / (pictures.std((1, 2, 3)) + 1e-12)))
+
+
 def _features(pictures: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     down, across = np.gradient(pictures.mean(1, keepdims=True), axis=(2, 3))
     angles = np.linspace(0, np.pi, _ORIENTATIONS, endpoint=False)[:, None, None]

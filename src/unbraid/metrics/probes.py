@@ -1,55 +1,115 @@
-"""How much a linear classifier can read from a code."""
+"""Classifiers that read labels from a code: a linear discriminant, and a small MLP."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from unbraid.data.blocks import take
-from unbraid.data.factors import UNKNOWN, Mask, Rows
-from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
+from unbraid.data.blocks import Array, take
+from unbraid.data.factors import UNKNOWN, Rows
 
-_MAX_FITTING_ROWS = 2000
+Labels: TypeAlias = Mapping[str, Rows]  # by factor: each row's class, or UNKNOWN
 
-
-class Probe(NamedTuple):
-    """The rows that a probe was scored on, and whether it read each one's label."""
-
-    rows: Rows
-    right: Mask
-    chance: float  # the commonest label's share
-
-    @property
-    def accuracy(self) -> float:
-        return float(self.right.mean())
+MAX_FITTING_ROWS = 2000
+_SHRINKAGE = 1e-3  # of a standardised unit's variance
+_HIDDEN, _BATCH, _RATE, _DECAY = 128, 128, 1e-2, 1e-4
+_PASSES, _MIN_STEPS, _MAX_STEPS = 40, 60, 300
 
 
-def linear_probe(
-    codes: NDArray[Any], labels: Rows, splits: Sequence[tuple[Rows, Rows]]
-) -> Probe | None:
-    """Over (rows to fit on, rows to score) splits.
+@dataclass(frozen=True)
+class Probes:
+    """Both classifiers, for any number of factors. The MLP has one hidden layer for them all.
 
-    Unknown labels are skipped, and so are labels that the probe was shown no example of. None if
-    that leaves nothing to score.
+    Each output stands for one class: ``factors`` says of which factor, and ``classes`` which.
     """
-    scored, guesses = [], []
-    for fitting, scoring in splits:
-        fitting = fitting[labels[fitting] != UNKNOWN]
-        fitting = np.random.default_rng(0).permutation(fitting)[:_MAX_FITTING_ROWS]
-        scoring = at_most(scoring[np.isin(labels[scoring], labels[fitting])], MAX_SCORED_ROWS)
-        if len(scoring) and 1 < len(np.unique(labels[fitting])) <= len(fitting) / 2:
-            probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, tol=1e-3))
-            with threadpool_limits(1):  # Products this small run far slower on several threads.
-                probe.fit(take(codes, fitting), labels[fitting])
-            scored.append(scoring)
-            guesses.append(probe.predict(take(codes, scoring)))
-    if not scored:
-        return None
-    rows = np.concatenate(scored)
-    chance = np.bincount(labels[rows]).max() / len(rows)
-    return Probe(rows, np.concatenate(guesses) == labels[rows], float(chance))
+
+    mean: Array
+    scale: Array
+    linear: Array  # (units + 1, outputs), with the bias last, as in the next two
+    hidden: Array
+    output: Array
+    factors: Rows  # places in the labels that it was fitted to
+    classes: Rows
+
+    @classmethod
+    def fit(cls, codes: NDArray[Any], labels: Labels, rows: Rows) -> Self | None:
+        """None if no factor has two classes among these rows."""
+        table = np.stack([each[rows] for each in labels.values()], axis=1)
+        kept = np.flatnonzero((table != UNKNOWN).any(1))
+        kept = np.random.default_rng(0).permutation(kept)[:MAX_FITTING_ROWS]
+        present = [np.setdiff1d(column, UNKNOWN) for column in table[kept].T]
+        present = [each if len(each) > 1 else each[:0] for each in present]
+        if not len(classes := np.concatenate(present)):
+            return None
+        factors = np.repeat(np.arange(len(present)), [*map(len, present)])
+        targets = (table[kept][:, factors] == classes).astype(np.float32)
+        units = take(codes, rows[kept]).astype(np.float32)
+        mean, spread = units.mean(0), units.std(0)
+        scale = np.where(spread > 1e-6 * np.abs(units).max(), spread, np.inf).astype(np.float32)
+        inputs = (units - mean) / scale
+        with threadpool_limits(1):  # Products this small run far slower on several threads.
+            linear = [_discriminant(inputs, targets[:, factors == f]) for f in np.unique(factors)]
+            hidden, output = _mlp(_with_ones(inputs), targets, factors)
+        return cls(mean, scale, np.hstack(linear), hidden, output, factors, classes)
+
+    def guesses(self, codes: NDArray[Any]) -> dict[int, Rows]:
+        """By each factor's place, (2, N): the classes that the two classifiers read."""
+        inputs = _with_ones((codes - self.mean) / self.scale)
+        hidden = _with_ones(np.maximum(inputs @ self.hidden, 0))
+        scores = np.stack([inputs @ self.linear, hidden @ self.output])
+        own = {int(place): self.factors == place for place in np.unique(self.factors)}
+        return {place: self.classes[at][scores[..., at].argmax(2)] for place, at in own.items()}
+
+
+def _with_ones(inputs: NDArray[Any]) -> Array:
+    return np.hstack([inputs, np.ones((len(inputs), 1))], dtype=np.float32)
+
+
+def _discriminant(inputs: Array, targets: Array) -> Array:
+    """Gaussian classes with one covariance, which is shrunk the more the fewer the rows are."""
+    known, counts = targets.any(1), targets.sum(0)
+    means = targets.T @ inputs / counts[:, None]
+    within = (inputs - targets @ means)[known].astype(float)
+    n_rows, n_units = within.shape
+    covariance = within.T @ within / n_rows
+    ridge = _SHRINKAGE + np.trace(covariance) / max(n_rows - len(counts), 1) / 10
+    weights = np.linalg.solve(covariance + ridge * np.eye(n_units), means.T)
+    bias = np.log(counts) - np.vecdot(means, weights.T) / 2
+    return np.vstack([weights, bias], dtype=np.float32)
+
+
+def _mlp(inputs: Array, targets: Array, factors: Rows) -> tuple[Array, Array]:
+    """Adam, on the sum of each factor's cross-entropy."""
+    rng = np.random.default_rng(0)
+    weights = [
+        rng.normal(0, inputs.shape[1] ** -0.5, (inputs.shape[1], _HIDDEN)).astype(np.float32),
+        np.zeros((_HIDDEN + 1, len(factors)), np.float32),
+    ]
+    firsts, seconds = ([np.zeros_like(each) for each in weights] for _ in range(2))
+    steps = int(np.clip(_PASSES * len(inputs) / _BATCH, _MIN_STEPS, _MAX_STEPS))
+    for step in range(1, steps + 1):
+        batch = rng.permutation(len(inputs))[:_BATCH]
+        gradients = _gradients(weights, inputs[batch], targets[batch], factors)
+        rate = _RATE * min(1, 2 - 2 * step / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
+        for weight, gradient, first, second in zip(
+            weights, gradients, firsts, seconds, strict=True
+        ):
+            gradient += _DECAY * weight
+            first += 0.1 * (gradient - first)
+            second += 0.01 * (gradient * gradient - second)
+            weight -= rate * first / (np.sqrt(second) + 1e-8)
+    return weights[0], weights[1]
+
+
+def _gradients(weights: list[Array], inputs: Array, targets: Array, factors: Rows) -> list[Array]:
+    """Of the mean loss. A row adds nothing for a factor whose label it lacks."""
+    _, starts, head = np.unique(factors, return_index=True, return_inverse=True)
+    hidden = _with_ones(np.maximum(inputs @ weights[0], 0))
+    scores = hidden @ weights[1]
+    odds = np.exp(scores - np.maximum.reduceat(scores, starts, axis=1)[:, head])
+    known = np.add.reduceat(targets, starts, axis=1)
+    error = (odds * (known / np.add.reduceat(odds, starts, axis=1))[:, head] - targets) / len(odds)
+    return [inputs.T @ (error @ weights[1][:-1].T * (hidden[:, :-1] > 0)), hidden.T @ error]

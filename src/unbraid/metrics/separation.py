@@ -1,6 +1,6 @@
 """How well each group's code tells each factor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from unbraid.data.factors import Factor, Rows
 from unbraid.metrics.comparisons import Comparisons
 from unbraid.metrics.intervals import auroc_interval, share_interval, subject_blocks
-from unbraid.metrics.probes import Probe, linear_probe
+from unbraid.metrics.leaks import Reading, TrainedProbes, best_readings
 from unbraid.metrics.roc import auroc
 
-_MAX_PROBED_CLASSES = 200
+_MINOR_PAIRS = 20_000  # for an AUROC that stands beside a probe, and is then good to 0.005
 
 
 @dataclass(frozen=True)
 class Cell:
     """One group against one factor. Ideally at chance, unless the group is the factor's own.
 
-    ``auroc`` is that of the codes' cosine, where chance is 0.5. ``accuracy`` is a linear probe's,
-    and is None for the subject, whose values a probe has never met, and for unlabelled factors.
+    ``auroc`` is that of the codes' cosine, where chance is 0.5. ``accuracy`` is the best
+    probe's. It is None for the subject's own code, and where no probe could be scored.
     ``low`` and ``high`` are a 95% interval over subjects for the `reading`, where one can be had.
     """
 
@@ -32,7 +32,7 @@ class Cell:
 
     @classmethod
     def measure(
-        cls, scores: NDArray[Any], pairs: Comparisons, blocks: Rows, probe: Probe | None = None
+        cls, scores: NDArray[Any], pairs: Comparisons, blocks: Rows, probe: Reading | None = None
     ) -> Self:
         area = auroc(scores, pairs.match)
         if probe is None:
@@ -68,21 +68,29 @@ class Separation:
     n_images: int
     n_subjects: int
 
+    def by_chance(self, factor: str) -> str:
+        """What a code that tells nothing would show in this column, for each kind of figure."""
+        column = (row[factor] for row in self.cells.values())
+        kinds = {cell.accuracy is None: cell.format(cell.by_chance) for cell in column}
+        return " or ".join(kinds.values())
+
 
 def separation(
     codes: Mapping[str, NDArray[Any]],
     factors: Mapping[str, Factor],
     pairs: Mapping[str, Comparisons],
-    subject: str,
-    splits: Sequence[tuple[Rows, Rows]],
+    subject: str | None,
+    rows: Rows,
+    trained: TrainedProbes,
 ) -> dict[str, dict[str, Cell]]:
-    """A cell for each group and each factor in ``pairs``. Probes fit and score on ``splits``."""
+    """A cell for each group and each factor in ``pairs``. Probes are scored on ``rows``."""
     cells: dict[str, dict[str, Cell]] = {group: {} for group in codes}
-    blocks = subject_blocks(factors.get(subject), len(next(iter(codes.values()))))
-    for name, compared in pairs.items():
-        factor = factors[name]
-        probed = name != subject and len(factor.classes) <= _MAX_PROBED_CLASSES
+    blocks = subject_blocks(factors.get(subject or ""), len(next(iter(codes.values()))))
+    readings = best_readings(codes, factors, subject, rows, trained)
+    for name, every in pairs.items():
+        some = every.thinned(_MINOR_PAIRS)
         for group, code in codes.items():
-            probe = linear_probe(code, factor.labels, splits) if probed else None
+            probe = readings[group].get(name)
+            compared = some if probe and group != name else every
             cells[group][name] = Cell.measure(compared.cosines(code), compared, blocks, probe)
     return cells

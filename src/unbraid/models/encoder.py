@@ -1,13 +1,14 @@
 """A first layer and a disentangling machine: inputs to codes and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from unbraid.machines import DisentanglingMachine, Group, State, mean_field
 from unbraid.models.backbone import Backbone
+from unbraid.models.projection import Projection
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,11 @@ class EncoderConfig:
     visible_offset: float
     sweeps: int
     from_zero: bool
+    ranks: dict[str, int] = field(default_factory=dict)  # of the groups that have a projection
 
 
 class Encoder(Backbone):
-    """``forward`` gives each group's code: its posterior, less its offset."""
+    """``forward`` gives each group's code: its centred posterior, through any projection."""
 
     def __init__(
         self,
@@ -40,6 +42,17 @@ class Encoder(Backbone):
             visible_offset=config.visible_offset,
             generator=generator,
         )
+        self.set_projections({n: Projection(self.sizes[n], r) for n, r in config.ranks.items()})
+
+    def set_projections(self, projections: Mapping[str, Projection]) -> None:
+        # A group's name is the user's text, so no module has it.
+        self._projected = [name for name in self.sizes if name in projections]
+        modules = nn.ModuleList(projections[name] for name in self._projected)
+        self.projections = modules.to(self.scaling.like.device)
+
+    def projection(self, name: str) -> Projection | None:
+        found: dict[str, Any] = dict(zip(self._projected, self.projections, strict=True))
+        return found.get(name)
 
     @property
     def backbones(self) -> list[Backbone]:
@@ -48,17 +61,29 @@ class Encoder(Backbone):
     @property
     def config(self) -> EncoderConfig:
         groups = [weights.group for weights in self.machine.groups.values()]
-        return replace(self._config, groups=groups, n_factors=self.machine.n_factors)
+        ranks = {name: each.rank for name in self.sizes if (each := self.projection(name))}
+        return replace(self._config, groups=groups, n_factors=self.machine.n_factors, ranks=ranks)
 
     @property
     def sizes(self) -> dict[str, int]:
         """The number of units in each group."""
         return {name: weights.group.size for name, weights in self.machine.groups.items()}
 
-    def forward(self, inputs: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
-        return self.codes(self.visible(self.preprocess(inputs), bfloat16), bfloat16)
+    def forward(
+        self, inputs: Tensor, bfloat16: bool = False, projected: bool = True
+    ) -> dict[str, Tensor]:
+        posteriors = self.posteriors(self.visible(self.preprocess(inputs), bfloat16), bfloat16)
+        return self.project(posteriors) if projected else posteriors
 
-    def codes(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
+    def project(self, posteriors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The codes of these groups."""
+        return {n: p(x) if (p := self.projection(n)) else x for n, x in posteriors.items()}
+
+    def restore(self, codes: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The posteriors of these groups, as far as their codes tell."""
+        return {n: p.restore(x) if (p := self.projection(n)) else x for n, x in codes.items()}
+
+    def posteriors(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
         hidden = self.infer(visible.bfloat16() if bfloat16 else visible).hidden
         return {name: self.machine.centred(name, hidden[name].to(visible)) for name in hidden}
 
@@ -67,8 +92,8 @@ class Encoder(Backbone):
         sweeps, from_zero = self._config.sweeps, self._config.from_zero
         return mean_field(self.machine, visible, sweeps, from_zero=from_zero, **conditions)
 
-    def decode(self, codes: Mapping[str, Tensor]) -> Tensor:
+    def decode(self, posteriors: Mapping[str, Tensor]) -> Tensor:
         """The expected input, as `Scaling` gives it."""
         groups = self.machine.groups
-        hidden = {name: codes[name] + weights.group.offset for name, weights in groups.items()}
+        hidden = {name: posteriors[name] + each.group.offset for name, each in groups.items()}
         return self.layer.decode(self.machine.visible_mean(hidden))

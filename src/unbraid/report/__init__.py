@@ -60,8 +60,8 @@ def evaluate(
     """Measure a fitted model on labelled images, ideally of subjects that it never saw.
 
     ``y`` and ``pairs`` are as for ``fit``. A factor with no labels, whose pairs hold both matches
-    and non-matches, is verified on exactly those pairs. Probes are cross-validated over the
-    subjects in ``X``. A `Matcher` is measured on its own factor, or on the only one given.
+    and non-matches, is verified on exactly those pairs. Probes are scored on ``X`` alone.
+    A `Matcher` is measured on its own factor, or on the only one given.
 
     ``across`` or ``gallery`` adds a ``ranking``. Each image of ``X`` then ranks those of
     ``gallery``, or else of ``X``, less any that share its value of the factor ``across``.

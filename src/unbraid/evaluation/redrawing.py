@@ -1,0 +1,88 @@
+"""Drawings set against real pictures of the same subjects in the conditions that were asked for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.estimators import Matcher
+from unbraid.evaluation.scoring import ScoredData
+from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
+from unbraid.metrics.pictures import judge
+
+_CHANGES, _MIN_SUBJECTS, _MAX_SUBJECTS, _MAX_VALUES = 3, 3, 10, 12
+
+
+@dataclass(frozen=True)
+class Redrawing:
+    """How well one factor is redrawn: see `judge`."""
+
+    change: float
+    distance: float
+    sharpness: float
+    n_drawings: int
+
+
+class Trial(NamedTuple):
+    """One change of one factor, for several subjects."""
+
+    sources: Rows
+    targets: Rows
+    drawn: NDArray[Any]
+
+
+def draw_trials(scored: ScoredData) -> dict[str, list[Trial]]:
+    """For each factor that some subjects show at two values, with all else equal."""
+    model, trials = scored.model, {}
+    if not (scored.subject and model.input_format_.is_picture and model.draws_):
+        return {}
+    conditions = [n for n, f in scored.factors.items() if f.classes and n != model.subject_]
+    for name in conditions:
+        if isinstance(model, Matcher) or name in model.groups_:
+            changes = _changes(scored, scored.subject.sets, name, conditions)
+            trials[name] = [Trial(a, b, _draw(scored, name, a, b)) for a, b in changes]
+    return {name: found for name, found in trials.items() if found}
+
+
+def judge_trials(scored: ScoredData, trials: list[Trial]) -> Redrawing:
+    def pictures(array: NDArray[Any]) -> NDArray[Any]:
+        return scored.model.input_format_.tensor(array).numpy(force=True)
+
+    figures = [
+        judge(pictures(scored.array[sources]), pictures(drawn), pictures(scored.array[targets]))
+        for sources, targets, drawn in trials
+    ]
+    change, distance, sharpness = np.mean(figures, axis=0).tolist()
+    return Redrawing(change, distance, sharpness, sum(len(each.drawn) for each in trials))
+
+
+def _draw(scored: ScoredData, name: str, sources: Rows, targets: Rows) -> NDArray[Any]:
+    """The change is shown to the model by another subject, so it never sees the target."""
+    own, before, after = (scored.array[x] for x in (sources, *np.roll([sources, targets], 1, 1)))
+    if isinstance(scored.model, Matcher):
+        return scored.model.analogy(before, after, own)
+    return scored.model.swap(own, after, name)
+
+
+def _changes(scored: ScoredData, subjects: Rows, name: str, conditions: list[str]) -> list[Rows]:
+    """A few of the changes that most subjects show, at random: each is (2, subjects) rows."""
+    rng, labels = np.random.default_rng(0), scored.factors[name].labels
+    others = [scored.factors[other].labels for other in conditions if other != name]
+    table = np.column_stack([subjects, labels, *others])
+    values = rng.permutation(labels.max() + 1)[:_MAX_VALUES]
+    rows = np.flatnonzero((table != UNKNOWN).all(1) & np.isin(labels, values))
+    shown: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
+    for row in at_most(rows, MAX_SCORED_ROWS).tolist():
+        subject, value, *rest = table[row].tolist()
+        shown[subject, *rest][value] = row
+    changes = defaultdict(list)
+    for (_, *rest), by_value in shown.items():
+        for a, b in permutations(by_value, 2):
+            changes[a, b, *rest].append((by_value[a], by_value[b]))
+    found = [rng.permutation(pairs)[:_MAX_SUBJECTS].T for pairs in changes.values()]
+    order = sorted(rng.permutation(len(found)), key=lambda at: -found[at].shape[1])
+    return [found[at] for at in order[:_CHANGES] if found[at].shape[1] >= _MIN_SUBJECTS]

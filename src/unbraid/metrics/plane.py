@@ -1,0 +1,25 @@
+"""Codes as points in a plane, for a map."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from unbraid.data.blocks import Array
+from unbraid.metrics.comparisons import unit_rows
+
+_COMPONENTS, _FLAT, _MIN_ROWS = 30, 0.8, 100
+
+
+def plane(codes: NDArray[Any]) -> Array:
+    """(N, 2): by t-SNE, unless rows are few or two principal components hold most of them."""
+    unit = unit_rows(codes)
+    left, singular, _ = np.linalg.svd(unit - unit.mean(0), full_matrices=False)
+    points = np.pad((left * singular)[:, :_COMPONENTS], ((0, 0), (0, 1)))
+    if len(points) < _MIN_ROWS or (singular[:2] ** 2).sum() >= _FLAT * (singular**2).sum():
+        return np.asarray(points[:, :2])
+    from sklearn.manifold import TSNE
+
+    with threadpool_limits(1):
+        return np.asarray(TSNE(max_iter=400, random_state=0).fit_transform(points))
