@@ -84,6 +84,9 @@ def test_two_bare_colour_pictures_get_one_verdict():
     a, b = (np.dstack([np.pad(image, 2)] * 3) for image in X[:2])
     assert_allclose(model.similarity(a, b), model.similarity(a[..., 0], b[..., 0]), atol=1e-3)
     assert len(model.verify(a, b).to_dicts()) == 1
+    assert len(model.similarity(a[..., :1], b[..., :1])) == 1
+    with pytest.raises(InputError, match="has shape"):
+        model.similarity(*[np.zeros((16, 16, 4))] * 2)
 
 
 def test_arrays_of_several_sizes_are_read_as_files_are(plain):
@@ -91,9 +94,10 @@ def test_arrays_of_several_sizes_are_read_as_files_are(plain):
     assert_array_equal(plain.as_array(images), plain.as_array([*map(Image.fromarray, images)]))
 
 
-def test_sparse_rows():
+def test_sparse_rows_and_a_column_of_vectors():
     model = quick(max_steps=1).fit(sparse := scipy.sparse.csr_matrix(TABLE.to_numpy()))
-    assert_array_equal(model.transform(sparse), model.transform(TABLE.to_numpy()))
+    for rows in (sparse, pd.Series([*TABLE.to_numpy()])):
+        assert_array_equal(model.transform(rows), model.transform(TABLE.to_numpy()))
 
 
 def test_columns_are_matched_by_name(tmp_path):

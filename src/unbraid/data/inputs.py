@@ -140,11 +140,12 @@ class InputFormat:
         """Images with a batch axis first and any channels last, however they came."""
         if not self.is_image or array.shape[1:] == self.shape:
             return array
-        # No images are three pixels wide, unless the model's are.
-        has_colours = array.ndim == 3 and (
-            array.shape[2] == 3 != self.shape[1] or array.shape == self.tensor_shape
+        # No images are as narrow as a pixel has channels, unless the model's are.
+        has_channels = array.ndim == 3 and (
+            (array.shape[2] in (1, 3, 4) and array.shape[2] != self.shape[1])
+            or len(array) == self.tensor_shape[0] > 1
         )
-        if array.shape == self.shape or has_colours or (array.ndim == 2 and self.resizes):
+        if array.shape == self.shape or has_channels or (array.ndim == 2 and self.resizes):
             array = array[None]
         if array.shape[1:] == self.tensor_shape != self.shape:
             return np.moveaxis(array, 1, 3)
@@ -308,6 +309,8 @@ def checked_array(X: Inputs) -> NDArray[Any]:
         size = math.prod(source.shape) * source.dtype.itemsize
         check_limit("Made dense, X", size, MAX_ARRAY_BYTES, "bytes")
         source = source.toarray()
+    if isinstance(source, pd.Series):  # of vectors, as a table holds embeddings
+        source = source.tolist()
     if isinstance(source, Mapping):
         raise InputError(f"X is a dict of {listing(source)}. Pass one of them, or a DataFrame.")
     if isinstance(source, pd.DataFrame):

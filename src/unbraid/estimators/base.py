@@ -274,7 +274,10 @@ def align_rows(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _checked_code(what: str, code: ArrayLike, size: int) -> Array:
-    array = np.asarray(code, dtype=np.float32)
+    try:
+        array = np.asarray(code, dtype=np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from error
     if array.ndim != 2 or array.shape[1] != size or not len(array):
         raise InputError(f"{what} must have shape (N, {size}); got {array.shape}.")
     if not np.isfinite(array).all():
