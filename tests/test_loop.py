@@ -1,6 +1,8 @@
+import pytest
 import torch
 from torch import nn
 
+from tests.conftest import quick, quick_matcher
 from unbraid.cli.show import progress_bar
 from unbraid.training import Progress, Schedule, Stage, train
 
@@ -36,3 +38,14 @@ def test_piped_progress_is_a_plain_line_now_and_then(capsys, monkeypatch):
         "Training: step 5/7 after 15 s, loss 1.5",
         "Training: step 7/7 after 21 s, loss 1.5, validation AUROC 0.900",
     ]
+
+
+@pytest.mark.parametrize("make", [quick, quick_matcher])
+def test_a_fit_reports_how_it_does_on_held_out_subjects(make, tiles):
+    states, settings = [], {"max_steps": 60, "learning_rate": 1e-2, "validation_fraction": 0.3}
+    watched = make(**settings).fit(*tiles, callback=states.append)
+    figures = [state.validation for state in states if state.validation is not None]
+    assert len(figures) == 10
+    assert figures[-1] > figures[0] + 0.05
+    X = tiles[0]
+    assert (watched.pairwise(X) == make(**settings).fit(*tiles).pairwise(X)).all()

@@ -39,6 +39,14 @@ def test_a_table_is_fitted_encoded_and_edited_by_its_names(run, table):
     assert moved.batch.equals(table.batch)
 
 
+def test_a_nuisance_of_numbers_is_a_label_and_not_a_part_of_the_vector(run, table):
+    table.drop(columns="who").to_csv("t.csv", index=False)
+    run(f"fit t.csv --nuisance batch --columns !do* {QUICK}")
+    model = unbraid.load("m.unbraid")
+    assert (model.nuisance, model.feature_names_in_.tolist()) == (["batch"], [*"abcd"])
+    assert "rest" in model.encode(table)
+
+
 def test_unknown_labels(run):
     assert "place: 2 values, 24 images unlabelled" in run("inspect data.npz --unknown left").out
     output = run("inspect data.npz --unknown place=left,right,who=s1-0").out

@@ -61,6 +61,7 @@ def fit(
     groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
     continuous: Annotated[str | None, _disentangler("Factors that are numbers: a,b.")] = None,
+    nuisance: Annotated[str | None, _disentangler("Factors to take out, as a batch: a,b.")] = None,
     preset: Annotated[str | None, _model("default or paper.")] = None,
     features: Annotated[
         str | None, _model("The first layer: conv, pixels, rbm, omp, or a Hugging Face model.")
@@ -119,9 +120,14 @@ def fit(
         estimator = _estimator(model, warm_start, context)
         if warm_start and (columns or pixel_range or pad):
             raise InputError("--warm-start keeps the model's --columns, --pixel-range and --pad.")
-        own = (
-            {} if warm_start else {"subject": subject or factor, "image_size": estimator.image_size}
-        )
+        # The factors that these settings name are labels, whatever else is chosen.
+        named = [*(options.names(nuisance) or []), *(options.names(continuous) or [])]
+        own: dict[str, Any] = {
+            "factors": [*chosen, *named] if (chosen := options.names(factors)) else chosen
+        }
+        if not warm_start:
+            own |= {"subject": subject or factor, "image_size": estimator.image_size}
+            own["columns"] = [*(options.names(columns) or []), *(f"!{name}" for name in named)]
         dataset = options.read_data(context, estimator if warm_start else None, **own)
         note(describe_data(unbraid.inspect(dataset), dataset))
         with _checkpoint(out, resume, checkpoint_seconds, world) as checkpoint:
@@ -186,7 +192,7 @@ def _parse(name: str, value: Any) -> Any:
     match name:
         case "groups":
             return options.assignments("--groups", value, bare=None)
-        case "additive" | "continuous":
+        case "additive" | "continuous" | "nuisance":
             return options.names(value)
         case "augment":
             return value != "none" and options.assignments("--augment", value, bare=True)

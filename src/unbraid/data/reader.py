@@ -97,7 +97,8 @@ def read(
     unknown
         Labels that mean that the value is not known: a list, or a list for each factor by name.
     columns
-        The columns of a table that make the vector. They may have wildcards, as in ``"Cells_*"``.
+        The columns of a table that make the vector. They may have wildcards, as in ``"Cells_*"``,
+        and ``"!dose"`` keeps one out.
     """
     cropping = Cropping.asked(box, box_format, landmarks, margin, box_unit)
     size = None if image_size is None else pictures.height_and_width(image_size)

@@ -30,7 +30,7 @@ _MAX_LABEL_VALUES = 12
 def read_vectors(
     path: Path, factors: Collection[str], columns: Sequence[str] | None, encoding: str | None
 ) -> Dataset:
-    """``factors`` are labels even if they hold numbers. ``columns`` may have wildcards."""
+    """``factors`` are labels even if they hold numbers. ``columns`` is as for `unbraid.read`."""
     table, is_headed = _table(path, encoding)
     if table.empty:
         raise InputError(f"{path} holds no rows of numbers.")
@@ -43,9 +43,12 @@ def read_vectors(
     ]:
         message = f"{path} ends in {listing(totals)}, which is read as a vector like the others."
         warnings.warn(f"{message} If it sums them up, delete it.", InputWarning, stacklevel=2)
-    labelled = {*map(loose, factors)}
+    barred = [name[1:] for name in columns or [] if name[:1] == "!" and name not in table]
+    columns = [name for name in columns or [] if name[:1] != "!" or name in table]
+    labelled = {*map(loose, [*factors, *barred])}
+    labelled |= {loose(name) for each in barred for name in fnmatch.filter(table.columns, each)}
     free = [name for name in table.columns if loose(name) not in labelled]
-    if columns is None or not (is_headed or {*columns} & {*table.columns}):
+    if not columns or not (is_headed or {*columns} & {*table.columns}):
         parts = _vector_columns(path, table[free])
     else:
         parts = _chosen(path, columns, [*table.columns], free)

@@ -191,6 +191,17 @@ class DisentanglingTask(Task[Encoder]):
     def scores(self, network: Encoder, context: Context, name: str, pairs: Comparisons) -> Array:
         return pairs.cosines(self.codes[name])
 
+    def interim_scores(
+        self, network: Encoder, context: Context, name: str, pairs: Comparisons
+    ) -> Array:
+        run, used = context.run, np.union1d(pairs.first, pairs.second)
+        codes = batched(
+            lambda x: network.posteriors(network.visible(x.to(run.device), run.bfloat16))[name],
+            context.inputs[0][used],
+        )
+        first, second = used.searchsorted(pairs.first), used.searchsorted(pairs.second)
+        return Comparisons(first, second, pairs.match).cosines(codes)
+
     def validate(
         self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]
     ) -> dict[str, dict[str, Cell]]:

@@ -6,10 +6,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from unbraid.data.blocks import short_digests
+from unbraid.data.factors import UNKNOWN
 from unbraid.errors import DivergenceError, InputError, check_number
 from unbraid.features import Features, FirstLayer
 from unbraid.fitting import defaults
@@ -19,10 +21,12 @@ from unbraid.fitting.recipes import Recipe, choose_layer, make_recipe, settle
 from unbraid.fitting.rendering import fit_renderer, renderer_bytes
 from unbraid.fitting.run import Run
 from unbraid.fitting.task import Context, Fitted, Network, Task
-from unbraid.metrics import Separation, calibrate
+from unbraid.metrics import Separation, auroc, calibrate
 from unbraid.models import Backbone, Scaling
 from unbraid.training import Stage, World, isolated, train
 from unbraid.training.world import using_world
+
+_WATCHED_ROWS = 256  # of those held out, which a callback's figure is taken from
 
 
 def fit(
@@ -61,9 +65,9 @@ def fit(
                 raise InputError("Every row of X is the same, so there is nothing to learn.")
         network = task.resume(kept, earlier) if kept else _new_network(task, backbones, context)
         run.check_room(network, renderer_bytes(task))
-        history = run.train(
-            task.stage(network.to(run.device).train(), context), recipe.schedule, seed
-        )
+        stage = task.stage(network.to(run.device).train(), context)
+        stage = stage._replace(validate=_validation(task, network, context))
+        history = run.train(stage, recipe.schedule, seed)
         if problem := task.finish(network.eval(), context):  # The losses may have stayed finite.
             raise DivergenceError(
                 f"Training diverged: {problem}. "
@@ -107,6 +111,23 @@ def _new_network(task: Task[Network], backbones: Sequence[Backbone], context: Co
         for backbone, sample in zip(backbones, samples, strict=True):
             backbone.cpu().layer.fit(sample, recipe.seed, pretrain)
         return task.build(backbones, samples[0], generator)
+
+
+def _validation(
+    task: Task[Network], network: Network, context: Context
+) -> Callable[[], float] | None:
+    """The AUROC of the usual factor on some held-out rows, if they allow one."""
+    if task.usual not in task.compared:
+        return None
+    rows, sets = context.split.validation, task.factors[task.usual].sets
+    rows = np.random.default_rng(0).permutation(rows[sets[rows] != UNKNOWN])
+    if len(rows) > _WATCHED_ROWS:  # A few rows of each value, so that some match and some differ.
+        rows = pd.Series(rows).groupby(sets[rows]).head(_WATCHED_ROWS // 8).to_numpy()
+        rows = rows[np.argsort(sets[rows], kind="stable")]
+    pairs = task.comparisons(task.usual, rows[:_WATCHED_ROWS])
+    if not pairs.usable:
+        return None
+    return lambda: auroc(task.interim_scores(network, context, task.usual, pairs), pairs.match)
 
 
 def _read_out(task: Task[Network], network: Network, context: Context, rate: float) -> Readout:

@@ -143,6 +143,12 @@ class Task(ABC, Generic[Network]):
     def scores(self, network: Network, context: Context, name: str, pairs: Comparisons) -> Array:
         """The model's score for each pair."""
 
+    def interim_scores(
+        self, network: Network, context: Context, name: str, pairs: Comparisons
+    ) -> Array:
+        """`scores`, while training goes on."""
+        return self.scores(network, context, name, pairs)
+
     @abstractmethod
     def validate(
         self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]
