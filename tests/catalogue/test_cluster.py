@@ -50,6 +50,11 @@ def test_one_individual_many_strangers_and_another_factor(model, new_tiles):
         unbraid.cluster(model, X, n_groups=73)
 
 
+def test_a_matcher_groups_copies_of_one_image(matcher, new_tiles):
+    for count in (1, 3):
+        assert unbraid.cluster(matcher, new_tiles[0][[0] * count]).tolist() == [0] * count
+
+
 def test_a_model_that_has_learned_nothing_finds_nothing(tiles, new_tiles):
     groups = unbraid.cluster(quick(max_steps=1, erase=False).fit(*tiles), new_tiles[0])
     assert adjusted_rand_score(new_tiles[1].who, groups) < 0.4

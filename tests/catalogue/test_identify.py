@@ -85,8 +85,9 @@ def test_what_cannot_be_promised_is_said(model, tiles, new_tiles):
 
 def test_subjects_that_were_held_out_of_training_are_the_stand_ins(model):
     X, y = make_tiles(80)
-    contents = Gallery(model).add(X, range(480), subjects=y)._contents
-    assert contents.open_set(model, "who").n_stand_ins == len(model.held_out_subjects_)
+    for images, subjects in ((X, np.arange(480) // 6), (X + 1, y.who)):  # by pictures, by labels
+        contents = Gallery(model).add(images, range(480), subjects=subjects)._contents
+        assert contents.open_set(model, "who").n_stand_ins == len(model.held_out_subjects_)
 
 
 def test_one_picture_each_and_a_matcher_of_two_sizes(model, new_tiles):

@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
 from unbraid.catalogue.candidates import SubjectScorer
 from unbraid.catalogue.duplicates import duplicates
-from unbraid.catalogue.entries import names_of
 from unbraid.catalogue.indexes import Index
-from unbraid.catalogue.points import as_points, symmetric_index
-from unbraid.catalogue.subjects import Subjects, subjects_of
-from unbraid.data import Inputs
-from unbraid.data.factors import UNKNOWN
+from unbraid.catalogue.points import as_points
+from unbraid.catalogue.subjects import Subjects
+from unbraid.data.factors import UNKNOWN, Label
 from unbraid.errors import InputWarning
-from unbraid.estimators import Disentangler, Matcher
 
 # The squared distance between two subjects' means, over the variance within them. One subject from
 # two cameras is at about 0.2, and the likest of different subjects at 0.4 or more.
@@ -47,13 +45,14 @@ class Findings:
             "same subject": self.same_subjects,
             "duplicate": self.duplicates,
         }
-        tables = {kind: table.astype(object) for kind, table in kinds.items()}
-        return pd.concat(tables, names=["finding"]).reset_index("finding").reset_index(drop=True)
+        return pd.concat(kinds, names=["finding"]).reset_index("finding").reset_index(drop=True)
 
 
-def find_faults(model: Disentangler | Matcher, X: Inputs, y: Any, factor: str | None) -> Findings:
-    index, subjects = symmetric_index("audit", model, X, factor), Subjects()
-    labels = subjects_of(X, y, len(index), model, name := model._factor(factor))
+def find_faults(
+    index: Index, array: NDArray[Any], labels: list[Label | None], names: list[str] | None
+) -> Findings:
+    """``index`` holds the codes of ``array``."""
+    subjects = Subjects()
     subjects.extend(labels)
     wrong, same = _table([], [], margin=[]), _table([], [], distance=[])
     if len(subjects.labels) > 1:
@@ -66,10 +65,10 @@ def find_faults(model: Disentangler | Matcher, X: Inputs, y: Any, factor: str | 
         )
         wrong = wrong.loc[~pd.Series(swaps, dtype=object).isin(twins)].reset_index(drop=True)
     else:
-        message = f"There are no two labels for {name!r}, so only duplicates were looked for."
+        message = "There are no two subjects among the labels, so only duplicates were looked for."
         warnings.warn(message, InputWarning, stacklevel=3)
-    known = {"name": names_of(X), "label": labels}
-    copies = duplicates(index, index.as_items(X))
+    known = {"name": names, "label": labels}
+    copies = duplicates(index, array)
     wrong, copies, same = (_described(table, known) for table in (wrong, copies, same))
     return Findings(wrong.rename(columns={"other_label": "better_label"}), copies, same)
 
@@ -115,7 +114,7 @@ def _same_subjects(index: Index, subjects: Tensor) -> pd.DataFrame:
     apart = np.square(means[pairs[:, 0]] - means[pairs[:, 1]]).sum(1)
     distances = (apart - by_chance) / variances[pairs].mean(1)
     typical = rows[pd.Series(squares).groupby(whose).idxmin().to_numpy()][pairs]
-    table = _table(typical[:, 0], typical[:, 1], distance=distances)
+    table = _table(typical[:, 0], typical[:, 1], distance=distances.clip(0))
     return table.loc[table.distance < _SAME_SUBJECT].sort_values(
         "distance", kind="stable", ignore_index=True
     )

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from unbraid.catalogue.points import Landmarks, as_points, symmetric_index
+from unbraid.catalogue.indexes import index_of
+from unbraid.catalogue.points import Landmarks, as_points, checked_set
 from unbraid.catalogue.ward import cut, ward_merges
 from unbraid.data import Inputs
 from unbraid.data.factors import Rows
@@ -31,14 +32,13 @@ def cluster(
 
     Returns (N,) group numbers. Their count is found from the data, unless ``n_groups`` is given.
     """
-    index = symmetric_index("cluster", model, X, factor)
-    if n_groups is not None and check_count("n_groups", n_groups) > len(index):
-        raise InputError(f"{len(index)} images cannot make {n_groups} groups.")
-    landmarks = Landmarks.of(index)
+    array, factor = checked_set("cluster", model, X), model._factor(factor)
+    if n_groups is not None and check_count("n_groups", n_groups) > len(array):
+        raise InputError(f"{len(array)} images cannot make {n_groups} groups.")
+    landmarks = Landmarks.of(index := index_of(model, factor, array))
     merges = ward_merges(as_points(index, landmarks))
     if n_groups is None:
-        calibration = model.calibration_.get(model._factor(factor))
-        n_groups = _count(merges, landmarks, calibration)
+        n_groups = _count(merges, landmarks, model.calibration_.get(factor))
     groups = pd.factorize(cut(merges, n_groups))[0]
     return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress, islice
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from unbraid.catalogue.entries import Entry, make_thumbnails
 from unbraid.catalogue.growing import Growing
 from unbraid.catalogue.indexes import Index
-from unbraid.catalogue.open_set import OpenSet
+from unbraid.catalogue.open_set import OpenSet, trained_rows
 from unbraid.catalogue.subjects import Subjects
 from unbraid.data.factors import UNKNOWN
 from unbraid.errors import InputError, listing
@@ -90,7 +91,11 @@ class Contents:
                     "The gallery has no subjects to name. Index a folder that has a sub-folder for "
                     "each, or give their labels."
                 )
-            found = OpenSet.fit(self.index, self.subject_numbers, labels, model, factor)
+            digests = np.frombuffer(b"".join(entry.digest[:8] for entry in self), "<i8")
+            trained = trained_rows(model, factor, self.subject_numbers, labels, digests)
+            found = OpenSet.fit(
+                self.index, self.subject_numbers, trained, model.calibration_.get(factor)
+            )
             self._register.open_set = found
         return found
 

@@ -53,7 +53,7 @@ class Identification:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each query: the verdict, then every candidate with its probability."""
-        columns: dict[str, Any] = {"subject": self.subject, "score": self.score}
+        columns: dict[str, Any] = {"subject": self.subject, "score": self.score.astype(float)}
         columns |= {"probability": self.probability, "candidate": self.candidates[:, 0]}
         for place in range(1, self.candidates.shape[1]):
             columns[f"candidate_{place + 1}"] = self.candidates[:, place]

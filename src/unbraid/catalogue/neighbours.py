@@ -13,9 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from unbraid.catalogue.indexes import index_of
-from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
+from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet, trained_rows
 from unbraid.data import Inputs
-from unbraid.data.blocks import Array
+from unbraid.data.blocks import Array, short_digests
 from unbraid.errors import InputError, check_count
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
@@ -74,10 +74,9 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"There are {len(index)} images, but {len(labels)} labels.")
         self._rejection = None
         if self.false_match_rate is not None:
-            # A model that was fitted here knows the classes by their numbers.
-            is_own = not hasattr(self.model, "network_")
-            known = range(len(classes)) if is_own else classes.tolist()
-            open_set = OpenSet.fit(index, torch.from_numpy(numbers), known, model, factor)
+            subjects, digests = torch.from_numpy(numbers), short_digests(index.as_items(X))
+            trained = trained_rows(model, factor, subjects, classes.tolist(), digests)
+            open_set = OpenSet.fit(index, subjects, trained, model.calibration_.get(factor))
             self._rejection = open_set.scorer, open_set.threshold(self.false_match_rate, factor)
         self._index, self._labels = index, numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_

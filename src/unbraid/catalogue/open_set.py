@@ -47,24 +47,15 @@ class OpenSet:
 
     @classmethod
     def fit(
-        cls,
-        index: Index,
-        subjects: Tensor,
-        labels: Sequence[object],
-        model: Disentangler | Matcher,
-        factor: str,
+        cls, index: Index, subjects: Tensor, trained: Tensor, calibration: Calibration | None
     ) -> Self:
-        """``subjects`` has each row's place in ``labels``."""
-        calibration = model.calibration_.get(factor)
+        """``trained`` marks the rows of subjects that the model was trained on."""
         scorer, curve = SubjectScorer.fit(index, subjects), None
         if calibration:
             curve = calibration.slope, calibration.intercept - math.log(scorer.n_subjects)
         if scorer.n_subjects < _MIN_SUBJECTS or not index.is_symmetric:
             return cls(scorer, len(index), calibration, np.empty(0), np.empty(0), 0, False, curve)
-        usable, held_out = subjects != UNKNOWN, {*map(str, model.held_out_subjects_)}
-        learned = {*map(str, model.classes_.get(factor, []))} - held_out
-        learned = learned if factor == model.subject_ else set()
-        trained = torch.tensor([str(label) in learned for label in labels])[subjects]
+        usable = subjects != UNKNOWN
         # The model keeps the subjects that it has learned further apart than it does strangers.
         if len(subjects[usable & ~trained].unique()) >= _MIN_SUBJECTS:
             usable &= ~trained
@@ -114,7 +105,7 @@ class OpenSet:
             )
         rate = 1 - (1 - rate) ** ((size - 1) / size)  # A stand-in meets one subject fewer.
         # A few subjects show too little of how alike two can be, so their scores are widened.
-        width = max(min(5 / math.sqrt(self.n_stand_ins * size), 1.1) * self.strangers.std(), 1e-5)
+        width = max(min(5 / self.n_stand_ins, 1.1) * self.strangers.std(), 1e-5)
         ends = self.strangers.min() - 40 * width, self.strangers.max() + 40 * width
         found = brentq(lambda t: self.weights @ ndtr((self.strangers - t) / width) - rate, *ends)
         # Scores are bounded, and widening must not shut out an image that is in the gallery.
@@ -126,6 +117,25 @@ class OpenSet:
         if self.curve is None:
             return np.full(found.scores.shape, np.nan)
         return np.asarray(np.exp(_log_shares(found.scores.double().numpy(), *self.curve)[:, 1:]))
+
+
+def trained_rows(
+    model: Disentangler | Matcher,
+    factor: str,
+    subjects: Tensor,
+    labels: Sequence[object],
+    digests: NDArray[np.int64],
+) -> Tensor:
+    """Those of subjects that the model was trained on, by their pictures or by their labels."""
+    if factor != model._factor(None):
+        return torch.zeros(len(subjects), dtype=torch.bool)
+    known = model._fitted.readout.digests
+    seen = {*map(str, model.classes_.get(factor, []))} - {*map(str, model.held_out_subjects_)}
+    # Different sets often number their subjects alike, so a number counts only for want of more.
+    seen = {label for label in seen if known is None or not label.isdecimal()}
+    by_label = torch.tensor([str(label) in seen for label in labels])[subjects]
+    by_picture = torch.from_numpy(np.isin(digests, [] if known is None else known))
+    return by_label | torch.isin(subjects, subjects[by_picture])
 
 
 def _log_shares(scores: NDArray[Any], slope: float, intercept: float) -> NDArray[np.float64]:

@@ -4,13 +4,14 @@ A score is then a constant less half the squared distance. That is exact for a c
 other score as near as points in space allow.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.catalogue.candidates import sample
-from unbraid.catalogue.indexes import CosineIndex, Index, index_of
+from unbraid.catalogue.indexes import CosineIndex, Index
 from unbraid.data import Inputs
 from unbraid.errors import InputError
 from unbraid.estimators import Disentangler, Matcher
@@ -44,12 +45,10 @@ def as_points(index: Index, landmarks: Landmarks | None = None) -> Tensor:
     return torch.addmm(-means.float() @ basis, scores, basis)
 
 
-def symmetric_index(
-    verb: str, model: Disentangler | Matcher, X: Inputs, factor: str | None
-) -> Index:
-    """Of a set that is to be compared with itself."""
+def checked_set(verb: str, model: Disentangler | Matcher, X: Inputs) -> NDArray[Any]:
+    """Images that are to be compared with each other, as the model reads them."""
     if not isinstance(model, Disentangler | Matcher):
         raise InputError(f"{verb} takes a Disentangler or a Matcher; got {type(model).__name__}.")
     if isinstance(model, Matcher):
         model._require_one_size(verb)
-    return index_of(model, model._factor(factor), X)
+    return model.as_array(X)

@@ -134,5 +134,5 @@ def _show(table: "pd.DataFrame") -> None:
 
 
 def _write(table: "pd.DataFrame", out: Path) -> None:
-    write_csv(out, [*table.columns], _cells(table))
+    write_csv(out, [*table.columns], _cells(table.round(4)))
     note(f"Saved {out}")

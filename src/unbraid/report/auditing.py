@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from unbraid.catalogue.auditing import Findings, find_faults
+from unbraid.catalogue.entries import names_of
+from unbraid.catalogue.indexes import index_of
+from unbraid.catalogue.points import checked_set
+from unbraid.catalogue.subjects import subjects_of
 from unbraid.data import Inputs
 from unbraid.data.blocks import take
 from unbraid.estimators import Disentangler, Matcher
@@ -42,8 +46,9 @@ def audit(
 
     ``y`` is as for ``fit``, and ``factor`` is the one to check: by default the model's own.
     """
-    tables, pictures = vars(find_faults(model, X, y, factor)), {}
-    array = model.as_array(X)
+    array, factor = checked_set("audit", model, X), model._factor(factor)
+    labels, pictures = subjects_of(X, y, len(array), model, factor), {}
+    tables = vars(find_faults(index_of(model, factor, array), array, labels, names_of(X)))
     if model.input_format_.is_picture:
         pairs = (table[["row", "other_row"]][:_SHOWN].to_numpy() for table in tables.values())
         rows = {row for each in pairs for row in each.ravel().tolist()}
