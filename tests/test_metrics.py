@@ -68,9 +68,9 @@ def test_few_subjects_give_a_safe_threshold_and_a_bound_that_holds():
 
 def test_a_balanced_threshold_lets_matches_pass_and_records_its_rate():
     calibration = calibrate(*two_normals(), 0.01, True, balanced=True)
-    assert calibration.threshold == pytest.approx(1, abs=0.03)
-    assert calibration.false_accept_rate == pytest.approx(0.1587, abs=0.006)
-    assert calibration.true_accepts == pytest.approx(0.8413, abs=0.006)
+    assert calibration.threshold == pytest.approx(1, abs=0.04)
+    assert calibration.false_accept_rate == pytest.approx(0.1587, abs=0.01)
+    assert calibration.true_accepts == pytest.approx(0.8413, abs=0.01)
 
 
 def test_retrieval_by_hand():

@@ -78,7 +78,7 @@ def test_values_that_a_part_lacks_stay_known_with_their_label_units(tiles):
     model.set_params(learning_rate=1e-9).partial_fit(X[later], y[later])
     assert model.classes_["place"] == ["left", "middle", "right"]
     assert_array_equal(model._fitted.readout.prototypes["place"][1], middle)
-    assert model.network_.projection("place").rank == 2
+    assert model.network_.projection("place").shape == (2, 3)
     assert np.allclose(model.network_.machine.groups["place"].labels[:, 1].detach(), right)
 
 

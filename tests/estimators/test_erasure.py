@@ -38,15 +38,14 @@ def test_a_trait_of_the_subjects_stays_in_their_code(tiles):
     np.testing.assert_allclose(erased.encode(X)["who"], kept.encode(X)["who"], atol=1e-6)
 
 
-def test_a_code_is_a_stored_affine_map_of_the_posterior(model, new_tiles, tmp_path):
+def test_a_code_is_a_stored_map_of_the_posterior(model, new_tiles, tmp_path):
     X, whole = new_tiles[0], copy.deepcopy(model)
     whole.network_.set_projections({})
     model.save(tmp_path / "m")
     stored = unbraid.load(tmp_path / "m")
-    for name, code in stored.encode(X).items():
-        inputs = np.column_stack([whole.encode(X)[name], np.ones(len(X))])
-        np.testing.assert_allclose(inputs @ np.linalg.lstsq(inputs, code)[0], code, atol=1e-4)
-    place = stored.encode(X)["place"]
+    (who, place), posterior = stored.encode(X).values(), whole.encode(X)["who"]
+    np.testing.assert_allclose(posterior @ np.linalg.lstsq(posterior, who)[0], who, atol=1e-4)
+    assert len(np.unique(place.round(5), axis=0)) == 3 < len(np.unique(whole.encode(X)["place"]))
     assert np.linalg.matrix_rank(place - place.mean(0), tol=1e-4) == 2
     ours, theirs = (unbraid.evaluate(each, *new_tiles).separation for each in (model, stored))
     assert ours == theirs
@@ -55,10 +54,13 @@ def test_a_code_is_a_stored_affine_map_of_the_posterior(model, new_tiles, tmp_pa
 def test_two_values_leave_a_cosine_that_is_graded():
     rng, values = np.random.default_rng(0), np.arange(200) % 2
     posteriors = rng.normal(size=(200, 5)) + 4 * np.outer(values - 0.5, [1, 1, 0, 0, 0])
-    projection = project_fixed(posteriors, values, np.empty((0, 5)))
+    projection = project_fixed(posteriors, values, np.empty((0, 5)), snapped=True)
     codes = projection(torch.tensor(posteriors).float())
     cosines = (unit := unit_rows(codes.numpy())) @ unit.T
-    assert projection.rank == 1
+    assert projection.shape == (1, 2)
+    between = projection(torch.linspace(-2, 2, 401)[:, None] * torch.tensor([1.0, 1, 0, 0, 0]))
+    steps = (between @ projection.axes).diff(dim=0).abs()
+    assert steps.min() == 0 < steps.max() < 0.1  # Plain cases are moved, and with no jump.
     assert (
         cosines[values[:, None] != values].mean() < 0.2 < 0.8 < cosines[0, values == 0].mean() < 1
     )

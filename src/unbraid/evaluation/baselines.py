@@ -9,7 +9,7 @@ from unbraid.data.blocks import Array, take
 from unbraid.data.factors import Rows
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.fitting.supervision import FREE_GROUP
-from unbraid.metrics import Comparisons, auroc
+from unbraid.metrics import auroc
 from unbraid.metrics.comparisons import at_most
 from unbraid.metrics.mixing import agreement, neighbours
 
@@ -28,9 +28,8 @@ class Neighbourhood:
 
 def unlearned_auroc(scored: ScoredData, name: str) -> float:
     """The best cosine of the inputs: as they are, centred, or as half-whitened components."""
-    pairs = scored.pairs[name]
-    rows, places = np.unique([pairs.first, pairs.second], return_inverse=True)
-    pairs, raw = Comparisons(places[0], places[1], pairs.match), _values(scored, rows)
+    rows, pairs = scored.pairs[name].renumbered()
+    raw = _values(scored, rows)
     centred = raw - raw.mean(0)
     left, singular, _ = randomized_svd(centred, min(_COMPONENTS, *raw.shape), random_state=0)
     return max(auroc(pairs.cosines(x), pairs.match) for x in (raw, centred, left * singular**0.5))

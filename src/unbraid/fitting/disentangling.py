@@ -22,7 +22,7 @@ from unbraid.fitting.continuing import absent
 from unbraid.fitting.erasure import Unwanted, erase_leaks
 from unbraid.fitting.inference import batched, by_group, joined
 from unbraid.fitting.linking import link
-from unbraid.fitting.projecting import project_fixed, project_open
+from unbraid.fitting.projecting import is_costly, project_fixed, project_open
 from unbraid.fitting.readout import Readout
 from unbraid.fitting.recipes import check_terms, sampling
 from unbraid.fitting.supervision import FREE_GROUP, Supervision
@@ -38,7 +38,6 @@ from unbraid.training import CPU, Stage
 _FINISHING_ROWS = 8000
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
-_MAX_AUROC_LOST = 0.005  # on held-out rows, to a projection
 
 
 class DisentanglingTask(Task[Encoder]):
@@ -229,19 +228,16 @@ class DisentanglingTask(Task[Encoder]):
     def _projection(self, name: str, rows: Rows, split: Split) -> Projection | None:
         factor, posteriors = self.factors[name], self.posteriors[name]
         sample = take(posteriors, rows), factor.sets[rows]
-        if factor.classes and name != self._open_subject:
-            return project_fixed(*sample, self.absent_means.get(name, sample[0][:0]))
-        projection, pairs = (
-            project_open(*sample, self.flattening),
-            self.comparisons(name, split.validation),
-        )
-        if projection and pairs.usable:
-            used, places = np.unique([pairs.first, pairs.second], return_inverse=True)
-            pairs, before = Comparisons(places[0], places[1], pairs.match), take(posteriors, used)
-            after = projection(torch.tensor(before)).numpy()
-            old, new = (auroc(pairs.cosines(each), pairs.match) for each in (before, after))
-            return projection if new >= old - _MAX_AUROC_LOST else None
-        return projection
+        pairs = self.comparisons(name, split.validation)
+        if not factor.classes or name == self._open_subject:
+            found = project_open(*sample, self.flattening)
+            return None if pairs.usable and is_costly(found, posteriors, pairs) else found
+        others = self.absent_means.get(name, sample[0][:0])
+        if factor.numbers is None and pairs.usable:
+            found = project_fixed(*sample, others, snapped=True)
+            if not is_costly(found, posteriors, pairs):
+                return found
+        return project_fixed(*sample, others, snapped=False)
 
     def _usual_subject_noise(self, rows: Rows) -> float:
         subject = self.factors[self.subject].restricted_to(rows)

@@ -10,15 +10,18 @@ import scipy.linalg
 import torch
 from numpy.typing import NDArray
 
-from unbraid.data.blocks import Array
+from unbraid.data.blocks import Array, take
 from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.metrics import Comparisons, auroc
 from unbraid.models import Projection
 
 # Of the variance between values. What tells subjects apart never ends, and its tail leaks most.
-_OPEN_SHARE, _FIXED_SHARE = 0.97, 0.999
+_OPEN_SHARE, _FIXED_SHARE = 0.955, 0.999
 _RIDGE = 2.0  # as a multiple of the mean variance within a value
 _MAX_RANK_PER_VALUE = 0.8
-_LEAST_RANK = 20  # So few directions leak little, and new subjects need them.
+_MAX_CENTRES = 200
+_MAX_AUROC_LOST = 0.005
+_LEAST_RANK = 18  # So few directions leak little, and new subjects need them.
 
 
 def project_open(posteriors: Array, sets: Rows, flattening: float) -> Projection | None:
@@ -37,14 +40,16 @@ def project_open(posteriors: Array, sets: Rows, flattening: float) -> Projection
     scales = variances**-flattening
     scales *= np.sqrt(variances.sum() / (variances * scales**2).sum())
     zero = np.zeros(len(axes))
-    return _projection(rows, zero, axes, scales, zero)
+    return _projection(rows, zero, axes, scales, zero, axes[:0])
 
 
-def project_fixed(posteriors: Array, sets: Rows, others: Array) -> Projection | None:
+def project_fixed(
+    posteriors: Array, sets: Rows, others: Array, *, snapped: bool
+) -> Projection | None:
     """For a factor with a fixed set of values. ``others`` are the means of any that the rows lack.
 
     The code is set off from zero by its own usual length. Otherwise two values would leave it one
-    direction, and a cosine that is always 1 or -1.
+    direction, and a cosine that is always 1 or -1. If ``snapped``, each value has a centre.
     """
     rows, means, within = _scatter(posteriors, sets)
     if len(means := np.vstack([means, others])) < 2:
@@ -58,7 +63,19 @@ def project_fixed(posteriors: Array, sets: Rows, others: Array) -> Projection | 
     unit = np.linalg.norm(axes, axis=1).argmin()
     away = np.eye(len(axes))[unit] - axes @ axes[unit]
     offset = away * np.sqrt(variances.sum()) / np.linalg.norm(away)
-    return _projection(rows, mean, axes, np.ones(len(variances)), offset)
+    centres = (means[: None if snapped and len(means) <= _MAX_CENTRES else 0] - mean) @ axes
+    return _projection(rows, mean, axes, np.ones(len(variances)), offset, centres)
+
+
+def is_costly(projection: Projection | None, posteriors: Array, pairs: Comparisons) -> bool:
+    """Whether it tells these held-out pairs apart plainly worse than the posteriors do."""
+    if projection is None:
+        return False
+    rows, pairs = pairs.renumbered()
+    before = take(posteriors, rows)
+    after = projection(torch.tensor(before)).numpy()
+    old, new = (auroc(pairs.cosines(each), pairs.match) for each in (before, after))
+    return new < old - _MAX_AUROC_LOST
 
 
 def _scatter(posteriors: Array, sets: Rows) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -94,14 +111,17 @@ def _projection(
     axes: NDArray[Any],
     scales: NDArray[Any],
     offset: NDArray[Any],
+    centres: NDArray[Any],
 ) -> Projection:
     # Along an axis in which the rows hardly vary, the ridge leaves the plain inverse.
     places, plain = (rows - mean) @ axes * scales, (axes / scales).T
     gram = places.T @ places
     gram += 1e-3 * (np.trace(gram) + 1e-12) / len(gram) * np.eye(len(gram))
     regression = plain + np.linalg.solve(gram, places.T @ (rows - mean - places @ plain))
-    projection = Projection(*axes.shape)
+    projection = Projection(len(axes), axes.shape[1], len(centres))
+    apart = np.linalg.norm(centres[:, None] - centres, axis=2)
+    spacings = apart.min(1, where=~np.eye(len(apart), dtype=bool), initial=np.inf).clip(min=1e-12)
     parts = {"mean": mean, "axes": axes, "scales": scales, "offset": offset}
-    parts["regression"] = regression
+    parts |= {"regression": regression, "centres": centres, "spacings": spacings}
     projection.load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
     return projection

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, expit
 
 from unbraid.data.factors import Mask, Rows
-from unbraid.metrics.roc import roc
 
 _QUANTILES = 1000
 # Few subjects seldom include two who look alike, so their quantile is too low. It is raised by
@@ -52,22 +51,23 @@ def calibrate(
     """Fit to the scores of known pairs. A score above the threshold is a match.
 
     ``subjects``, (2, n), says whose the two rows of each pair are, if new subjects will be met in
-    use. A ``balanced`` threshold never misses a greater share of matches than it accepts of the
-    others, which suits a question such as "the same expression?" where neither error is worse.
+    use. A ``balanced`` threshold passes whatever is more likely a match than not, which suits a
+    question such as "the same expression?", where neither error is the worse.
     """
     matches, others = scores[match], scores[~match]
     threshold = float(np.quantile(others, 1 - false_accept_rate, method="higher"))
     owners = None if subjects is None else subjects[:, ~match]
     n_subjects = None if owners is None else len(np.unique(owners))
+    slope, intercept = _curve(others, matches)
     if balanced:
-        false_accept_rate = max(false_accept_rate, roc(scores, match).equal_error_rate)
-        threshold = float(np.quantile(others, 1 - false_accept_rate, method="higher"))
+        threshold = min(threshold, -intercept / slope) if slope > 0 else threshold
+        false_accept_rate = max(false_accept_rate, float((others > threshold).mean()))
     elif n_subjects:
         raised = threshold + _MARGIN * others.std() / n_subjects**1.5
         threshold = float(max(threshold, min(raised, np.median(matches))))
     accepted, count = (others > threshold).mean(), _effective_count(others, owners)
     at_worst = float(betaincinv(accepted * count + 1, (1 - accepted) * count, 0.95))
-    (slope, intercept), passed = _curve(others, matches), float((matches > threshold).mean())
+    passed = float((matches > threshold).mean())
     return Calibration(
         threshold, false_accept_rate, slope, intercept, held_out, n_subjects, passed, at_worst
     )

@@ -32,6 +32,11 @@ class Comparisons(NamedTuple):
         """Whether there are both matches and non-matches."""
         return bool(self.match.any() and not self.match.all())
 
+    def renumbered(self) -> tuple[Rows, "Comparisons"]:
+        """The rows that are in a pair, and the pairs as places among those."""
+        rows, places = np.unique([self.first, self.second], return_inverse=True)
+        return rows, self._replace(first=places[0], second=places[1])
+
     def thinned(self, count: int) -> "Comparisons":
         """At most so many matches, and as many non-matches."""
         sides = (at_most(np.flatnonzero(side), count) for side in (self.match, ~self.match))

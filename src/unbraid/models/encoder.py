@@ -20,7 +20,7 @@ class EncoderConfig:
     visible_offset: float
     sweeps: int
     from_zero: bool
-    ranks: dict[str, int] = field(default_factory=dict)  # of the groups that have a projection
+    projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # their shapes
 
 
 class Encoder(Backbone):
@@ -42,7 +42,8 @@ class Encoder(Backbone):
             visible_offset=config.visible_offset,
             generator=generator,
         )
-        self.set_projections({n: Projection(self.sizes[n], r) for n, r in config.ranks.items()})
+        shapes = config.projections.items()
+        self.set_projections({name: Projection(self.sizes[name], *each) for name, each in shapes})
 
     def set_projections(self, projections: Mapping[str, Projection]) -> None:
         # A group's name is the user's text, so no module has it.
@@ -61,8 +62,10 @@ class Encoder(Backbone):
     @property
     def config(self) -> EncoderConfig:
         groups = [weights.group for weights in self.machine.groups.values()]
-        ranks = {name: each.rank for name in self.sizes if (each := self.projection(name))}
-        return replace(self._config, groups=groups, n_factors=self.machine.n_factors, ranks=ranks)
+        shapes = {name: each.shape for name in self.sizes if (each := self.projection(name))}
+        return replace(
+            self._config, groups=groups, n_factors=self.machine.n_factors, projections=shapes
+        )
 
     @property
     def sizes(self) -> dict[str, int]:
