@@ -46,12 +46,10 @@ def separating(scored: ScoredData, figures: Figures) -> Job:
         return Job("unknown", "a Matcher has a score, and no codes to keep apart.", advice)
     faults = [*_unlearned(scored, figures), *_unmixed(figures)]
     crossed = sorted(_crossed(scored, figures), key=lambda each: -each[2].strength)
-    tied = [set(each.factors) for each in confounds(scored.factors)]
     advice = "Give each subject in more conditions, or label more of the data."
     for group, name, cell in crossed:
         if cell.strength > _LEAK and (cell.low is None or cell.low > cell.by_chance):
-            why = " The two go together in this data." * ({group, name} in tied)
-            faults.append((cell.strength > _WHOLE_LEAK and not why, _told(group, name, cell) + why))
+            faults.append((cell.strength > _WHOLE_LEAK, _told(group, name, cell)))
     if faults:
         if untaught := [name for _, name, _ in crossed[:1] if name not in scored.model.groups_]:
             advice = f"Fit with labels for {untaught[0]}, and name it as a nuisance."
