@@ -65,7 +65,7 @@ def test_python_examples_run(page, files, tiles, matcher):
     scope = {"unbraid": unbraid, "torch": torch, "model": matcher, "names": files}
     scope |= {"X": X, "y": y.who, "P": [[0, 1], [6, 7]]}
     scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2]}
-    if page.name in ("training.md", "drawing.md"):
+    if page.name in ("training.md", "drawing.md", "nuisance.md"):
         scope["y"] = pd.read_csv("labels.csv").drop(columns="file")
     for example in examples(page, "python"):
         exec(example, scope)
