@@ -115,18 +115,18 @@ Use = Callable[[Opened, Region | None], Result]
 
 
 def each(
-    pictures: Sequence[Picture | io.BytesIO], use: Use[Result]
+    pictures: Sequence[Picture | io.BytesIO], use: Use[Result], max_pixels: int = MAX_PIXELS
 ) -> tuple[list[Result], dict[int, str]]:
     """The results of ``use`` on each picture that can be read, and why each other one cannot."""
     results, reasons = [], {}
     for row, picture in enumerate(pictures):
         try:
-            with opening(picture) as opened:
+            with opening(picture, max_pixels) as opened:
                 results.append(use(opened, picture if isinstance(picture, Region) else None))
         except UnidentifiedImageError:
             reasons[row] = "not an image"
         except Image.DecompressionBombError:
-            reasons[row] = f"more than the limit of {MAX_PIXELS:,} pixels"
+            reasons[row] = f"more than the limit of {max_pixels:,} pixels"
         except _DAMAGE as error:
             reasons[row] = str(getattr(error, "strerror", None) or error)
     return results, reasons

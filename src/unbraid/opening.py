@@ -114,7 +114,7 @@ class _ScientificTiff(Opened):
 
 
 @contextmanager
-def opening(picture: Picture | io.BytesIO) -> Iterator[Opened]:
+def opening(picture: Picture | io.BytesIO, max_pixels: int = MAX_PIXELS) -> Iterator[Opened]:
     """Raises Pillow's errors, for a file that is no image or is too large."""
     if isinstance(picture, Image.Image):
         yield Opened(picture)
@@ -123,11 +123,11 @@ def opening(picture: Picture | io.BytesIO) -> Iterator[Opened]:
     with picture if isinstance(picture, io.BytesIO) else Path(picture).open("rb") as file:
         start = file.read(12)
         file.seek(0)
-        opened = _scientific_tiff(file) if start.startswith(_TIFF_STARTS) else None
+        opened = _scientific_tiff(file, max_pixels) if start.startswith(_TIFF_STARTS) else None
         if opened is None:
             more = [heif_format()] if start.endswith(_HEIF_BRANDS) else []
             opened = Opened(Image.open(file, formats=[*_FORMATS, *more]), file)
-            if opened.image.width * opened.image.height > MAX_PIXELS:
+            if opened.image.width * opened.image.height > max_pixels:
                 raise Image.DecompressionBombError
         yield opened
 
@@ -140,13 +140,13 @@ def heif_format() -> str:
     return "HEIF"
 
 
-def _scientific_tiff(file: IO[bytes]) -> Opened | None:
+def _scientific_tiff(file: IO[bytes], max_pixels: int) -> Opened | None:
     pages, kinds = tifffile.TiffFile(file).pages, tifffile.PHOTOMETRIC
     page = pages.first
     is_plain = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
     if not is_plain or page.dtype is None or page.dtype in (np.uint8, np.bool_):
         return None
-    if page.size > MAX_PIXELS * min(page.samplesperpixel, 4):
+    if page.size > max_pixels * min(page.samplesperpixel, 4):
         raise Image.DecompressionBombError
     return _ScientificTiff(page, pages.is_multipage, file)
 

@@ -49,7 +49,7 @@ def expect_drawn(page, image):
 
 def test_it_can_be_worked_from_the_keyboard(explorer, model, new_tiles):
     X, keys = new_tiles[0], explorer.keyboard
-    expect(explorer.locator("#verdicts")).to_contain_text("Not the same who")
+    expect(explorer.locator("#verdicts")).to_contain_text("Different who")
     for key in ("Tab", "Tab", "Tab", "Enter"):  # Pick A, Upload A, Pick B
         keys.press(key)
     keys.type("s1-0 middle")

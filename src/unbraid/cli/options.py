@@ -16,7 +16,7 @@ _USES = {
     "Disentangler": "a Disentangler, which draws with edit, swap, traverse and interpolate",
     "Matcher": "a Matcher, which has no code for a single image and draws with analogy",
     "RBM": "an RBM, which is used from Python only",
-    "Gallery": "a Gallery, which is used with search and identify",
+    "Gallery": "a Gallery, which is used with search, identify and explore",
 }
 
 PRECISION = "auto, which is bfloat16 where the hardware has it, or float32."
@@ -59,18 +59,18 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 def open_model(path: Path) -> "Disentangler | Matcher":
     model = unbraid.load(path)
     if not isinstance(model, unbraid.Disentangler | unbraid.Matcher):
-        raise _wrong_kind(path, model, "a Disentangler or a Matcher")
+        raise wrong_kind(path, model, "a Disentangler or a Matcher")
     return model
 
 
 def open_as(kind: type[_Kind], path: Path) -> _Kind:
     stored = unbraid.load(path)
     if not isinstance(stored, kind):
-        raise _wrong_kind(path, stored, f"a {kind.__name__}")
+        raise wrong_kind(path, stored, f"a {kind.__name__}")
     return stored
 
 
-def _wrong_kind(path: Path, stored: object, wanted: str) -> InputError:
+def wrong_kind(path: Path, stored: object, wanted: str) -> InputError:
     return InputError(
         f"This command needs {wanted}, and {path} holds {_USES[type(stored).__name__]}."
     )

@@ -133,18 +133,10 @@ def usual_range(pictures: Sequence[Picture]) -> tuple[float, float] | None:
 
 
 def unreadable(pictures: Sequence[Picture], reasons: dict[int, str], can_skip: bool) -> InputError:
-    lines = "".join(f"\n  {pictures[row]}: {why}" for row, why in reasons.items())
+    names = {row: f"row {row}" for row in reasons if isinstance(pictures[row], Image.Image)}
+    lines = "".join(f"\n  {names.get(row) or pictures[row]}: {reasons[row]}" for row in reasons)
     hint = "\nTo leave them out, use skip_bad=True." * can_skip
     return InputError(f"Cannot read these images:{lines}{hint}")
-
-
-def decode_picture(content: bytes, rules: Rules) -> Image.Image:
-    """The bytes of an image file, under the same rules and limits as a file on disk."""
-    with decoding.trusting_our_limit():
-        found, reasons = decoding.each([io.BytesIO(content)], partial(decoding.whole, rules=rules))
-    if reasons:
-        raise InputError(f"Cannot read this file: {reasons[0]}.")
-    return Image.fromarray(found[0])
 
 
 def colour_profile(picture: Picture) -> bytes | None:

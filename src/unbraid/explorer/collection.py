@@ -1,50 +1,99 @@
 """The images being explored, as the model sees them."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from unbraid.catalogue import Gallery
+from unbraid.catalogue.auditing import find_faults
+from unbraid.catalogue.indexes import index_of
+from unbraid.catalogue.points import as_points
+from unbraid.catalogue.subjects import subjects_of
 from unbraid.data import Dataset
-from unbraid.data.pictures import as_png, decode_picture
+from unbraid.data.blocks import take
+from unbraid.data.factors import Label
+from unbraid.data.frames import as_text
+from unbraid.data.pictures import as_png
 from unbraid.errors import InputError
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.sheets import printable
+from unbraid.explorer.finding import Entry
 from unbraid.explorer.requests import Source
+from unbraid.explorer.uploads import read_upload
+from unbraid.metrics.comparisons import at_most
+from unbraid.metrics.plane import plane
+
+_MAPPED, _SUSPECTS = 1000, 60
 
 
 class Collection:
     """Held in memory and addressed by row, so that no request ever names a file."""
 
-    def __init__(self, model: Disentangler | Matcher, data: Dataset) -> None:
+    def __init__(self, stored: Disentangler | Matcher | Gallery, data: Dataset | None) -> None:
+        self.gallery = stored if isinstance(stored, Gallery) else None
+        self.model = model = stored.model if isinstance(stored, Gallery) else stored
         if isinstance(model, Matcher):
             model._require_one_size("The explorer")
         if not model.input_format_.is_picture:
             raise InputError("The explorer shows pictures, and this model's inputs are not.")
-        self.model, self.array = model, model.as_array(data)
+        self._shows_thumbnails = data is None
+        self._data = data = _thumbnails_of(self.gallery) if data is None else data
+        self.array = model.as_array(data)
         self.factors = [model.factor_] if isinstance(model, Matcher) else [*model.groups_]
-        self._galleries = {
+        self._searches = {
             name: Gallery(model, name, thumbnails=False).add(self.array, range(len(data)))
             for name in self.factors
         }
-        labels = data.labels.astype(object).where(data.labels.notna(), None)
-        self.entries: list[dict[str, Any]] = [
+        self._maps: dict[str, list[Entry]] = {}
+        columns = [printable(str(name)) for name in data.labels]
+        rows = zip(data.names, data.labels.astype(object).to_numpy(), strict=True)
+        self.entries: list[Entry] = [
             {
                 "row": row,
                 "name": printable(name),
-                "labels": {
-                    factor: printable(str(value))
-                    for factor, value in zip(labels, values, strict=True)
-                    if value is not None
-                },
+                "labels": {f: t for f, t in zip(columns, map(_text, values), strict=True) if t},
             }
-            for row, (name, values) in enumerate(zip(data.names, labels.to_numpy(), strict=True))
+            for row, (name, values) in enumerate(rows)
         ]
+
+    @property
+    def values(self) -> dict[str, list[str]]:
+        """What each factor can be set to, unless it is continuous."""
+        listed = (name for name in self._settable if name not in self.ranges)
+        return {name: [*map(_text, self._settable[name])] for name in listed}
+
+    @property
+    def ranges(self) -> dict[str, list[float]]:
+        """The ends of each continuous factor."""
+        continuous = self.model.continuous_ if isinstance(self.model, Disentangler) else []
+        return {
+            n: [float(x[0]), float(x[-1])] for n, x in self._settable.items() if n in continuous
+        }
+
+    def as_known(self, values: Mapping[str, Label]) -> dict[str, Label]:
+        """The model's own labels, for the text that `values` shows them as."""
+        known = {name: {_text(each): each for each in x} for name, x in self._settable.items()}
+        return {name: known.get(name, {}).get(str(value), value) for name, value in values.items()}
+
+    def describe_gallery(self) -> dict[str, Any] | None:
+        if self.gallery is None:
+            return None
+        return {
+            "factor": self.gallery.factor,
+            "n_images": len(self.gallery),
+            "n_subjects": len({*self.gallery.subjects} - {None}),
+            "is_shown": self._shows_thumbnails,
+        }
 
     def image(self, source: Source) -> NDArray[Any]:
         """A batch of one."""
         if source.data is not None and source.row is None:
-            return self.model.as_array(decode_picture(source.data, self.model.input_format_.rules))
+            return read_upload(source.data, self.model.input_format_)[0]
         if source.data is not None or source.row is None:
             raise InputError('An image is {"row": number} or {"data": base64}, and not both.')
         if not 0 <= source.row < len(self.array):
@@ -54,19 +103,58 @@ class Collection:
     def png(self, batch: NDArray[Any]) -> bytes:
         return as_png(self.model.input_format_.to_bytes(batch[0]))
 
-    def containing(self, text: str) -> list[dict[str, Any]]:
-        """The entries whose name and labels hold each word, in any case."""
-        words = text.casefold().split()
-
-        def fits(entry: dict[str, Any]) -> bool:
-            known = " ".join([entry["name"], *entry["labels"].values()]).casefold()
-            return all(word in known for word in words)
-
-        return [*filter(fits, self.entries)] if words else self.entries
-
     def search(self, source: Source, factor: str | None, k: int) -> dict[str, Any]:
         """The nearest entries. A query that is one of them does not find itself."""
-        hits = self._galleries[self.model._factor(factor)].search(self.image(source), k + 1)
+        hits = self._searches[self.model._factor(factor)].search(self.image(source), k + 1)
         others = [hit for hit in hits[0] if int(hit.name) != source.row][:k]
         found = [hit._asdict() | self.entries[int(hit.name)] for hit in others]
         return {"factor": hits.factor, "threshold": hits.threshold, "hits": found}
+
+    def points(self, factor: str) -> list[Entry]:
+        """Some entries, each with an ``x`` and a ``y`` from 0 to 1."""
+        if factor not in self._maps:
+            rows = at_most(np.arange(len(self.array)), _MAPPED)
+            found = plane(as_points(index_of(self.model, factor, take(self.array, rows))).numpy())
+            middle = (found.min(0) + found.max(0)) / 2
+            found = 0.5 + (found - middle) / (np.ptp(found, axis=0).max() or 1)
+            places = zip(rows, found.astype(float).round(4).tolist(), strict=True)
+            self._maps[factor] = [self.entries[row] | {"x": x, "y": y} for row, (x, y) in places]
+        return self._maps[factor]
+
+    @cached_property
+    def suspects(self) -> dict[str, Any]:
+        """The worst pairs of each kind that `unbraid.audit` finds."""
+        factor = self.model._factor(None)
+        labels = subjects_of(self._data, None, len(self.array), self.model, factor)
+        found = find_faults(index_of(self.model, factor, self.array), self.array, labels, None)
+
+        def pairs(table: pd.DataFrame) -> dict[str, Any]:
+            worst = table[["row", "other_row"]].to_numpy()[:_SUSPECTS].tolist()
+            shown = [[self.entries[r] | {"label": _text(labels[r])} for r in two] for two in worst]
+            return {"total": len(table), "pairs": shown}
+
+        tables = {kind: pairs(table) for kind, table in vars(found).items()}
+        return {"factor": factor, "n_subjects": len({*labels} - {None}), **tables}
+
+    @cached_property
+    def _settable(self) -> dict[str, list[Label]]:
+        model = self.model
+        if not (isinstance(model, Disentangler) and model.draws_):
+            return {}
+        return {
+            n: x for n, x in model.classes_.items() if n in self.factors and n != model.subject_
+        }
+
+
+def _thumbnails_of(gallery: Gallery | None) -> Dataset:
+    if gallery is None or not (gallery.has_thumbnails and len(gallery)):
+        raise InputError("Give some images to explore. Only a gallery with thumbnails has its own.")
+    small = gallery.thumbnails(gallery.names)
+    small = small[..., 0] if small.shape[3:] == (1,) else small
+    images = gallery.model.as_array([*map(Image.fromarray, small)])
+    labels = pd.DataFrame({gallery.factor: pd.Series(gallery.subjects, dtype=object)})
+    return Dataset(images, labels, gallery.names)
+
+
+def _text(label: object) -> str:
+    return printable(as_text(label))

@@ -23,7 +23,7 @@ def refusal(status: int, message: str) -> Response:
 
 
 async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Scorer a request by its headers, before any of its body is read."""
+    """Judge a request by its headers, before any of its body is read."""
     headers = request.headers
     host = headers.get("host", "")
     if not _LOCAL_HOST.fullmatch(host):
@@ -34,6 +34,8 @@ async def guard(request: Request, proceed: Callable[[Request], Awaitable[Respons
         response = refusal(411, "Send the body whole, with a Content-Length.")
     elif int(headers.get("content-length", 0)) > _MAX_REQUEST_BYTES:
         response = refusal(413, f"Uploads are limited to {MAX_UPLOAD_BYTES >> 20} MiB a request.")
+    elif request.query_params.get("run", run := request.app.state.run) != run:
+        response = refusal(409, "The explorer was restarted, and its images may differ. Reload.")
     else:
         response = await proceed(request)
     response.headers.update(_HEADERS)

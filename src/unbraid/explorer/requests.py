@@ -18,6 +18,10 @@ class Source(Body):
     data: Base64Bytes | None = None
 
 
+class Upload(Body):
+    data: Base64Bytes
+
+
 class One(Body):
     image: Source
 
@@ -25,6 +29,16 @@ class One(Body):
 class Search(One):
     factor: str | None = None
     k: Annotated[int, Field(ge=1, le=100)] = 5
+
+
+class Edit(One):
+    values: dict[str, str | float]
+    strength: float = 1
+
+
+class Identify(One):
+    false_match_rate: float = 0.05
+    k: Annotated[int, Field(ge=1, le=100)] = 3
 
 
 class Two(Body):

@@ -2,6 +2,7 @@
 
 import base64
 import mimetypes
+import secrets
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar
 
@@ -11,24 +12,33 @@ from fastapi.staticfiles import StaticFiles
 from numpy.typing import NDArray
 from starlette.exceptions import HTTPException
 
+from unbraid.catalogue import Gallery
 from unbraid.data import Dataset
+from unbraid.data.pictures import as_png
 from unbraid.errors import InputError
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.sheets import printable
 from unbraid.explorer import requests
 from unbraid.explorer.collection import Collection
+from unbraid.explorer.finding import matching
 from unbraid.explorer.guard import MAX_UPLOAD_BYTES, guard, refusal
+from unbraid.explorer.uploads import MAX_UPLOAD_PIXELS, read_upload
+from unbraid.explorer.worker import noting
 
 _Model = TypeVar("_Model")
 
 
-def create_app(model: Disentangler | Matcher, data: Dataset) -> FastAPI:
-    """The explorer of these images under this model, for any ASGI server."""
+def create_app(model: Disentangler | Matcher | Gallery, data: Dataset | None = None) -> FastAPI:
+    """The explorer of these images under this model, for any ASGI server.
+
+    A `Gallery` brings its model, names the subject of an image, and needs no ``data``.
+    """
     # FastAPI's pages of documentation load scripts from the web, so only its schema is kept.
     app = FastAPI(title="unbraid", version=version("unbraid"), docs_url=None, redoc_url=None)
     app.state.collection = Collection(model, data)
+    app.state.run = secrets.token_hex(8)  # A page sends it back: its rows mean nothing to another.
     app.middleware("http")(guard)
-    for kind in (InputError, RequestValidationError, HTTPException):
+    for kind in (InputError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _explain)
     app.include_router(api)
     # Windows' registry may give other types, which browsers refuse for modules and styles.
@@ -47,18 +57,23 @@ Images = Annotated[Collection, Depends(_collection)]
 
 
 @api.get("/model")
-def describe(images: Images) -> dict[str, Any]:
+def describe(images: Images, request: Request) -> dict[str, Any]:
     """What the model can do."""
     model = images.model
     return {
         "kind": type(model).__name__,
         "factors": images.factors,
         "default_factor": model._factor(None),
+        "values": images.values,
+        "ranges": images.ranges,
         "thresholds": {name: each.threshold for name, each in model.calibration_.items()},
         "draws": model.draws_,
         "shape": model.input_format_.shape,
         "n_images": len(images.array),
         "max_upload_bytes": MAX_UPLOAD_BYTES,
+        "max_upload_pixels": MAX_UPLOAD_PIXELS,
+        "gallery": images.describe_gallery(),
+        "run": request.app.state.run,
     }
 
 
@@ -69,8 +84,8 @@ def browse(
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> dict[str, Any]:
-    """The rows whose names and labels hold every word of ``q``."""
-    found = images.containing(q)
+    """The rows whose names and labels hold every word of ``q``, exact matches first."""
+    found = matching(images.entries, q)
     return {"total": len(found), "images": found[offset : offset + limit]}
 
 
@@ -84,6 +99,13 @@ def picture(images: Images, row: int) -> Response:
 def preview(images: Images, body: requests.One) -> dict[str, str]:
     """An upload, as the model sees it."""
     return _drawing(images, images.image(body.image))
+
+
+@api.post("/upload")
+def upload(images: Images, body: requests.Upload) -> dict[str, Any]:
+    """The same, with any doubts about how the file was read."""
+    batch, notes = read_upload(body.data, images.model.input_format_)
+    return {**_drawing(images, batch), "notes": notes}
 
 
 @api.post("/encode")
@@ -114,6 +136,41 @@ def swap(images: Images, body: requests.Swap) -> dict[str, str]:
     return _drawing(images, _model(images, Disentangler).blend(a, b, body.shares))
 
 
+@api.post("/edit")
+def edit(images: Images, body: requests.Edit) -> dict[str, str]:
+    """An image, with each factor in ``values`` set to that value."""
+    model, values = _model(images, Disentangler), images.as_known(body.values)
+    return _drawing(images, model.edit(images.image(body.image), values, body.strength))
+
+
+@api.post("/identify")
+def identify(images: Images, body: requests.Identify) -> dict[str, Any]:
+    """Which of the gallery's subjects an image shows, if any."""
+    if (gallery := images.gallery) is None:
+        raise InputError("This needs the explorer to be started on a gallery.")
+    query, rate = images.image(body.image), body.false_match_rate
+    found, notes = noting(lambda: gallery.identify(query, false_match_rate=rate, k=body.k))
+    (verdict,) = found.to_dicts()
+    candidates = []
+    for each in verdict["candidates"]:
+        small = gallery.thumbnails([each["image"]])[0] if gallery.has_thumbnails else None
+        candidates.append(_printable(each) | ({} if small is None else _picture(as_png(small))))
+    return _printable(verdict) | {"candidates": candidates, "notes": notes}
+
+
+@api.get("/map")
+def map_of(images: Images, factor: str | None = None) -> dict[str, Any]:
+    """The rows, or a sample of them, as points in a plane. Those alike in a factor lie close."""
+    name = images.model._factor(factor)
+    return {"factor": name, "points": images.points(name)}
+
+
+@api.get("/audit")
+def audit(images: Images) -> dict[str, Any]:
+    """The worst of the likely wrong labels, labels that are one subject, and duplicates."""
+    return images.suspects
+
+
 @api.post("/analogy")
 def analogy(images: Images, body: requests.Analogy) -> dict[str, str]:
     """C, changed as A changed into B."""
@@ -128,13 +185,23 @@ def _model(images: Collection, kind: type[_Model]) -> _Model:
 
 
 def _drawing(images: Collection, batch: NDArray[Any]) -> dict[str, str]:
-    return {"data": base64.b64encode(images.png(batch)).decode()}
+    return _picture(images.png(batch))
+
+
+def _picture(png: bytes) -> dict[str, str]:
+    return {"data": base64.b64encode(png).decode()}
+
+
+def _printable(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: printable(x) if isinstance(x, str) else x for key, x in fields.items()}
 
 
 def _explain(_: Request, error: Exception) -> Response:
     """Every refusal has one shape, and none echoes an upload."""
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail)
+    if not isinstance(error, InputError | RequestValidationError):
+        return refusal(500, f"The explorer failed: {type(error).__name__}. See its terminal.")
     message = str(error)
     if isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
