@@ -107,18 +107,19 @@ def convolutional(
 ) -> Embedding:
     """Three strided convolutions, on images that are each ``standardised`` or all scaled alike."""
     torch.manual_seed(0)
+    channels = as_tensor(train.images[:2]).shape[1]
     blocks = [
         nn.Sequential(nn.Conv2d(a, b, 3, stride=2, padding=1), nn.BatchNorm2d(b), nn.ReLU())
-        for a, b in itertools.pairwise((1, 32, 64, 96))
+        for a, b in itertools.pairwise((channels, 32, 64, 96))
     ]
-    scaling = nn.InstanceNorm2d(1) if standardised else nn.BatchNorm2d(1)
+    scaling = nn.InstanceNorm2d(channels) if standardised else nn.BatchNorm2d(channels)
     net = nn.Sequential(scaling, *blocks, nn.Flatten(), nn.Dropout(0.3))
     net.append(nn.Linear(net(as_tensor(train.images[:2])).shape[1], 256))
     return contrastive(net, train, augmentation, seconds, factor)
 
 
 def as_tensor(images: np.ndarray) -> torch.Tensor:
-    return torch.tensor(images[:, None] / 255.0).float()
+    return torch.tensor(images.reshape(*images.shape[:3], -1) / 255.0).float().movedim(3, 1)
 
 
 def contrastive(

@@ -74,6 +74,10 @@ def cars() -> Dataset:
     return data[~data.labels["identity"].isin(["059", "123", "172"])]
 
 
+def pku() -> Dataset:
+    return unbraid.read(data_folder() / "pku_reid.npz").with_factors(["identity", "camera", "view"])
+
+
 def pie() -> Dataset:
     data = unbraid.read(data_folder() / "pie.npz")
     return data[data.labels["session"] == "illum"].with_factors(["identity", "pose", "light"])

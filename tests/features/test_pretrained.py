@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 
@@ -8,7 +9,7 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid
-from tests.conftest import quick, quick_matcher
+from tests.conftest import quick, quick_matcher, write_folder
 from unbraid import InputError, InputWarning
 from unbraid.features import Pretrained
 
@@ -78,3 +79,50 @@ def test_mistakes_are_refused(vision_model, tiles, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"pip install 'transformers>=[0-9.]+'$"):
         quick(features=vision_model).fit(*tiles)
+
+
+def with_preprocessing(vision_model, folder, **changes):
+    path = shutil.copytree(vision_model, folder / "copy") / "preprocessor_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return path.parent
+
+
+@pytest.mark.parametrize(("rescales", "white"), [(True, 1), (False, 255)])
+def test_a_model_that_does_not_normalise_gets_plain_pixels(vision_model, tmp_path, rescales, white):
+    folder = with_preprocessing(vision_model, tmp_path, do_normalize=False, do_rescale=rescales)
+    images = torch.rand(2, 3, 16, 16)
+    states = transformers.AutoModel.from_pretrained(folder)(white * images).last_hidden_state
+    found = Pretrained.named(str(folder), None, 8).preprocess(images)
+    assert_allclose(found[:, :16], states[:, 0].detach(), atol=1e-4)
+
+
+def test_a_masked_autoencoder_sees_every_patch(vision_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNBRAID_CACHE", "")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.ViTMAEModel(
+        transformers.ViTMAEConfig(image_size=16, patch_size=4, **sizes)
+    )
+    model.save_pretrained(folder := with_preprocessing(vision_model, tmp_path))
+    layer, images = (
+        Pretrained.named(str(folder), None, 8),
+        torch.rand(1, 3, 16, 16).repeat(2, 1, 1, 1),
+    )
+    images[1, :, -4:, -4:] = 0
+    found = layer.preprocess(images)
+    assert_array_equal(layer.preprocess(images), found)
+    assert (found[0] - found[1]).abs().max() > 1e-3
+
+
+def test_files_are_read_at_the_size_that_the_model_takes(vision_model, tiles, tmp_path):
+    folder = with_preprocessing(vision_model, tmp_path, size=144)
+    X, y = (part[:12] for part in tiles)
+    write_folder(tmp_path / "data", np.kron(X, np.ones((16, 16), np.uint8)), y)
+    data = unbraid.read(tmp_path / "data")
+    model = quick(features=folder, drawing_steps=0).fit(data)
+    assert (data.images.shape[1:], model.input_format_.shape) == ((128, 128), (144, 144))
+    assert_array_equal(model.transform(data), model.transform(data.files))
+
+
+def test_a_timm_name_is_told_why_not(tiles):
+    with pytest.raises(InputError, match=r"timm package.*features='pretrained'"):
+        quick(features="timm/resnet18.a1_in1k").fit(*tiles)

@@ -12,7 +12,7 @@ import typer
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
-from unbraid.cli.results import show_renderer, show_validation
+from unbraid.cli.results import show_renderer, show_validation, suggest_pretrained
 from unbraid.cli.show import describe_data, note, progress_bar
 from unbraid.errors import InputError, LostProcessError, check_choice
 
@@ -64,7 +64,7 @@ def fit(
     nuisance: Annotated[str | None, _disentangler("Factors to take out, as a batch: a,b.")] = None,
     preset: Annotated[str | None, _model("default or paper.")] = None,
     features: Annotated[
-        str | None, _model("The first layer: conv, pixels, rbm, omp, or a Hugging Face model.")
+        str | None, _model("The first layer: conv, pretrained, pixels, rbm, omp, or a hub model.")
     ] = None,
     visible: Annotated[str | None, _disentangler("gaussian or binary units.")] = None,
     n_components: Annotated[int | None, _model("Principal components to keep.")] = None,
@@ -137,6 +137,7 @@ def fit(
                 estimator.set_params(warm_start=False).save(out)
         show_validation(estimator)
         show_renderer(estimator)
+        suggest_pretrained(estimator)
         note(f"Saved {out}")
         if box or landmarks:
             note("It takes images that are cropped in the same way. `unbraid crop` makes them.")

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from unbraid import Disentangler, Evaluation, Matcher
     from unbraid.metrics import Separation
 
+_LARGE_SIDE, _FEW_SUBJECTS = 96, 200
+
 
 def show_validation(model: "Disentangler | Matcher") -> None:
     """How well the model did on what it held out."""
@@ -35,6 +37,14 @@ def show_validation(model: "Disentangler | Matcher") -> None:
             f"matches. It is set for {found.false_accept_rate:.1%} false accepts; with so much "
             f"held out, they could be up to {found.at_worst:.1%}."
         )
+
+
+def suggest_pretrained(model: "Disentangler | Matcher") -> None:
+    """Few subjects cannot teach a first layer what large pictures show."""
+    shape, count = model.input_format_.shape, len(model.classes_.get(model.subject_, []))
+    is_large = model.input_format_.is_picture and max(shape[:2]) >= _LARGE_SIDE
+    if model.features == "auto" and is_large and 0 < count < _FEW_SUBJECTS:
+        note("With large pictures of few subjects, --features pretrained often matches better.")
 
 
 def show_renderer(model: "Disentangler | Matcher") -> None:

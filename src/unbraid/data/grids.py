@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import charset_normalizer
-import openpyxl
 
 from unbraid.data import frames
 from unbraid.data.limits import MAX_CELLS, MAX_TABLE_BYTES, check_limit
@@ -111,6 +110,8 @@ def _sheet(path: Path, fits: Callable[[Iterable[list[str]]], bool]) -> Iterator[
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
     check_limit(f"Unpacked, {path}", unpacked, MAX_TABLE_BYTES, "bytes")
+    import openpyxl  # It is slow to import, and few commands meet a workbook.
+
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
         shown = [each for each in workbook.worksheets if each.sheet_state == "visible"]
         sheet, *others = [each for each in shown if fits(_cells(each))] or workbook.worksheets[:1]

@@ -24,6 +24,7 @@ from unbraid.data.factors import as_numbers
 from unbraid.data.holders import ItemPictures, unpacked
 from unbraid.data.limits import MAX_ARRAY_BYTES, check_limit
 from unbraid.data.pictures import (
+    MAX_SIDE,
     ImageSize,
     height_and_width,
     load_pictures,
@@ -67,14 +68,23 @@ class InputFormat:
     columns: list[str] | None = None  # the names of a vector's parts, if it came from a table
 
     @classmethod
-    def learn(cls, X: Inputs, image_size: ImageSize | None = None) -> tuple[Self, NDArray[Any]]:
-        """The format of the training data, and that data as a checked array."""
+    def learn(
+        cls, X: Inputs, image_size: ImageSize | None = None, max_side: int | None = None
+    ) -> tuple[Self, NDArray[Any]]:
+        """The format of the training data, and that data as a checked array.
+
+        Files that were reduced to the usual size are read again, if a ``max_side`` is larger.
+        """
         size = None if image_size is None else height_and_width(image_size)
         X, _ = unpacked(X, in_order=False)
-        pictures, columns = pictures_in(X, size), _column_names(X)
+        files, read_at = X.files if isinstance(X, Dataset) else pictures_in(X), size
+        was_reduced = not isinstance(X, Dataset) or max(X.images.shape[1:3]) == MAX_SIDE
+        if files and was_reduced and not size and (max_side or 0) > MAX_SIDE:
+            read_at = usual_size(files, max_side or MAX_SIDE)
+        pictures, columns = pictures_in(X, read_at), _column_names(X)
         rules = X.rules if isinstance(X, Dataset) else Rules(usual_range(pictures or []))
         if pictures is not None:
-            X = load_pictures(pictures, size or usual_size(pictures), None, rules)
+            X = load_pictures(pictures, read_at or usual_size(pictures), None, rules)
         array = _channels_last(checked_array(X))
         if len(array) == 1:
             raise InputError("X has 1 sample, and fitting needs several.")

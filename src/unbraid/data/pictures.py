@@ -109,11 +109,11 @@ def decode_pictures(
     return builder.finish(), reasons
 
 
-def usual_size(pictures: Sequence[Picture]) -> tuple[int, int]:
-    """The median height and width, of a sample if they are many, reduced to at most `MAX_SIDE`."""
+def usual_size(pictures: Sequence[Picture], max_side: int = MAX_SIDE) -> tuple[int, int]:
+    """The median height and width, of a sample if they are many, reduced to ``max_side``."""
     sizes = [*stored_sizes(_some(pictures)).elements()] or [(1, 1)]
     height, width = (median_low(sides) for sides in zip(*sizes, strict=True))
-    scale = min(1.0, MAX_SIDE / max(height, width))
+    scale = min(1.0, max_side / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 

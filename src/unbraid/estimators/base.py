@@ -22,6 +22,7 @@ from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.stored import as_json, from_archive, to_archive
+from unbraid.features import layer_for
 from unbraid.fitting import pipeline
 from unbraid.fitting.continuing import check_unchanged, with_few_steps
 from unbraid.fitting.inference import by_group, joined, outputs
@@ -104,7 +105,9 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
     ) -> tuple[InputFormat, NDArray[Any]]:
         if self._previous(partial=partial):
             return self.input_format_, self.as_array(X)
-        return InputFormat.learn(X, size)
+        features = getattr(self, "features", "auto")
+        side = None if features == "auto" else layer_for(features).side_to_read(features)
+        return InputFormat.learn(X, size, side)
 
     def _run(
         self, task: Task[Network], run: Run, *, partial: bool, **fixed: Any

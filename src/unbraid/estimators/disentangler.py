@@ -59,9 +59,9 @@ class Disentangler(Drawing, Supervised):
         ``swap``, ``labels``, ``clamp``, ``manifold``, ``contrastive`` and ``sparsity``. The last
         five also take a weight per group, as in ``{"likelihood": 1, "labels": {"pose": 1}}``.
     features
-        The first layer: ``"conv"``, ``"pixels"``, ``"rbm"``, ``"omp"``, the name or folder of a
-        Hugging Face vision model, or a ``torch.nn.Module``. ``"auto"`` picks ``"conv"`` for
-        images if enough of them have a match, and otherwise ``"pixels"``.
+        The first layer: ``"conv"``, ``"pixels"``, ``"rbm"``, ``"omp"``, ``"pretrained"``, the
+        name or folder of a Hugging Face vision model, or a ``torch.nn.Module``. ``"auto"`` picks
+        ``"conv"`` for images if enough of them have a match, and otherwise ``"pixels"``.
     visible, n_components
         ``"gaussian"`` units, of which ``n_components`` are principal components; or for
         ``"pixels"`` and ``"rbm"``, ``"binary"`` units on that layer's own outputs.

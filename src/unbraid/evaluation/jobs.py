@@ -127,7 +127,7 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, plain: 
         return f"it learned from only {trained} values of {model.subject_}. Give it more of them."
     if plain >= _WORKED:
         return "the raw values already tell these apart, so there is little to learn. Use those."
-    remedy = "a pretrained first layer" if model.input_format_.is_picture else "more data"
+    remedy = "features='pretrained'" if model.input_format_.is_picture else "more data"
     return (
         f"some labels are wrong, or {name} is hard to see in these inputs. "
         f"Look at the worst mistakes, and then try {remedy}."

@@ -7,6 +7,7 @@ from unbraid.features.module import OwnModule
 from unbraid.features.omp import PooledDictionary
 from unbraid.features.pixels import PrincipalPixels, RawPixels
 from unbraid.features.pretrained import Pretrained
+from unbraid.features.stages import ConvolutionalWithStripes, FrozenStripes
 from unbraid.features.tiles import TileRBM
 
 __all__ = ["LAYERS", "Features", "FirstLayer", "LayerRecipe", "layer_for"]
@@ -20,6 +21,8 @@ LAYERS: dict[str, type[FirstLayer]] = {
         TileRBM,
         PooledDictionary,
         OwnModule,
+        FrozenStripes,
+        ConvolutionalWithStripes,
         Pretrained,
     )
 }

@@ -45,11 +45,17 @@ class FirstLayer(nn.Module, ABC):
     draws: ClassVar[bool] = True  # whether it has a `decode`
     units = "gaussian"  # the kind of visible unit that its output is
     learning_rate_scale = 1.0
+    descriptor: nn.Module  # Some have one: see `ConvolutionalWithStripes`.
     uses_cache = True  # whether it may keep features on disk, which passes no gradient
 
     @classmethod
     def accepts(cls, features: Features) -> bool:
         return isinstance(features, str) and features == cls.name
+
+    @classmethod
+    def side_to_read(cls, features: Features) -> int | None:
+        """The size up to which it has use for a file's detail, if that is not the usual one."""
+        return None
 
     @classmethod
     def create(

@@ -2,15 +2,17 @@
 
 import inspect
 import json
+import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from unbraid.errors import InputError
 from unbraid.extras import needing_extra
@@ -20,6 +22,7 @@ from unbraid.features.layer import Features, FirstLayer, LayerRecipe
 from unbraid.imaging import resize
 
 _CACHE_BLOCK = 256
+_PIXELS_PER_BATCH, _MAX_BATCH = 4 * 224**2, 32
 # From the names that later transformers give ViT's and DINOv2's weights, to those on the hub.
 _HUB_NAMES = {
     r"^(layers\.\d+)\.mlp\.fc1": r"\1.intermediate.dense",
@@ -56,6 +59,8 @@ class Pretrained(FixedFeatures):
             model = library.AutoModel.from_config(library.AutoConfig.for_model(**architecture))
         # A model of images and text holds the part for images under this name.
         tower = getattr(model, "vision_model", model).float().eval().requires_grad_(False)
+        if hasattr(tower.config, "mask_ratio"):  # ViT-MAE would hide patches at random.
+            tower.config.mask_ratio = 0.0
         super().__init__(_pooled(tower, torch.zeros(1, 3, *size)).shape[1], n_components)
         self.tower = tower
         tower.register_load_state_dict_pre_hook(_rename_weights)
@@ -82,18 +87,15 @@ class Pretrained(FixedFeatures):
     @classmethod
     def named(cls, name: str, size: Sequence[int] | None, n_components: int) -> Self:
         """From the hub or a folder. Images are brought to ``size``, or else to the model's own."""
-        library = _transformers()
-        try:
-            usual = library.ImageProcessingMixin.get_image_processor_dict(name)[0]
-            model = library.AutoModel.from_pretrained(name, trust_remote_code=False)
-            own = usual.get("crop_size") or usual["size"]
-            if isinstance(own, Mapping):
-                own = own.get("height") or own["shortest_edge"]
+        own, mean, std = _preprocessing(name)
+        with _naming(name):
+            model = _transformers().AutoModel.from_pretrained(name, trust_remote_code=False)
             architecture = json.loads(model.config.to_json_string(use_diff=False))
-            mean, std = usual["image_mean"], usual["image_std"]
             return cls(architecture, list(size or (own, own)), mean, std, n_components, model)
-        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-            raise InputError(f"Cannot use {name!r} as a vision model: {error}") from error
+
+    @classmethod
+    def side_to_read(cls, features: Features) -> int | None:
+        return _preprocessing(str(features))[0]
 
     def config(self) -> dict[str, Any]:
         return self.settings | {"n_components": self.n_visible}
@@ -117,8 +119,10 @@ class Pretrained(FixedFeatures):
 
     @torch.no_grad()
     def _run(self, images: Tensor) -> Tensor:
-        # Singly, or the last digits depend on which images were cached, and bfloat16 shows it.
-        return torch.cat([self._features(image) for image in images.split(1)])
+        # In batches of one size, or the last digits depend on which images were cached.
+        size = min(max(_PIXELS_PER_BATCH // math.prod(self.settings["size"]), 1), _MAX_BATCH)
+        padded = torch.cat([images, images[-1:].expand(-len(images) % size, -1, -1, -1)])
+        return torch.cat([self._features(batch) for batch in padded.split(size)])[: len(images)]
 
     def _features(self, images: Tensor) -> Tensor:
         mean, std = (
@@ -126,6 +130,36 @@ class Pretrained(FixedFeatures):
         )
         colour = resize(images, self.settings["size"]).expand(-1, 3, -1, -1)
         return _pooled(self.tower, (colour - mean) / std)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot use {name!r} as a vision model: {error}") from error
+
+
+def _preprocessing(name: str) -> tuple[int, list[float], list[float]]:
+    """The side that the model takes, and the mean and deviation of its pictures in 0..1."""
+    if name.startswith("timm/") and not Path(name).is_dir():
+        raise InputError(
+            f"{name!r} holds weights whose architecture is in the timm package, so a stored model "
+            "could not be rebuilt from it. Use features='pretrained', which is a ResNet-18 of "
+            "timm's, or a model of transformers such as 'microsoft/resnet-50', or pass the "
+            "timm module itself."
+        )
+    with _naming(name):
+        usual = _transformers().ImageProcessingMixin.get_image_processor_dict(name)[0]
+        side = usual.get("crop_size") or usual["size"]
+        side = side.get("height") or side["shortest_edge"] if isinstance(side, Mapping) else side
+        mean, std = [0.0] * 3, [1.0] * 3
+        if usual.get("do_normalize", True):
+            mean, std = usual["image_mean"], usual["image_std"]
+        white = 255 * (usual.get("rescale_factor", 1 / 255) if usual.get("do_rescale", True) else 1)
+        return side, [each / white for each in mean], [each / white for each in std]
 
 
 def _rename_weights(tower: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:
@@ -148,10 +182,14 @@ def _rename_weights(tower: Any, state: dict[str, Tensor], prefix: str, *_: objec
     state.update({prefix + key: tensor for key, tensor in stored.items()})
 
 
-def _pooled(tower: nn.Module, pixels: Tensor) -> Tensor:
+def _pooled(tower: Any, pixels: Tensor) -> Tensor:
     # Not the model's own pooler, whose weights many checkpoints leave random.
     any_size = {"interpolate_pos_encoding"} & inspect.signature(tower.forward).parameters.keys()
-    states: Tensor = tower(pixel_values=pixels, **dict.fromkeys(any_size, True)).last_hidden_state
+    options: dict[str, Any] = dict.fromkeys(any_size, True)
+    if hasattr(config := tower.config, "mask_ratio"):  # It also shuffles them, by this noise.
+        count = math.prod(side // config.patch_size for side in pixels.shape[2:])
+        options["noise"] = torch.arange(count).to(pixels).expand(len(pixels), -1)
+    states: Tensor = tower(pixel_values=pixels, **options).last_hidden_state
     if states.ndim == 4:
         return states.mean((2, 3))
     return torch.cat([states[:, 0], states.mean(1)], dim=1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from unbraid.fitting import defaults
 from unbraid.fitting.completing import completed
 from unbraid.fitting.continuing import absent
 from unbraid.fitting.erasure import Unwanted, erase_leaks
-from unbraid.fitting.inference import batched, by_group, joined
+from unbraid.fitting.inference import batched, by_group, joined, outputs
+from unbraid.fitting.joining import balance, fit_joining
 from unbraid.fitting.linking import link
 from unbraid.fitting.projecting import is_costly, project_fixed, project_open
 from unbraid.fitting.readout import Readout
@@ -42,6 +44,7 @@ _MAX_RELATIVE_ERROR = 1000
 
 class DisentanglingTask(Task[Encoder]):
     defaults, min_batch = defaults.DISENTANGLER, 4
+    has_codes = True
 
     def __init__(
         self,
@@ -174,6 +177,8 @@ class DisentanglingTask(Task[Encoder]):
         kept = {name: network.projection(name) for name in self.sizes if name not in self.factors}
         network.set_projections({name: each for name, each in (kept | found).items() if each})
         self.codes = by_group(network, map(codes, spans), n_rows, spill=True)
+        if hasattr(network.layer, "descriptor") and self.subject in self.factors:
+            self._join_descriptor(network, context, rows)
         self.probes = TrainedProbes.fit(self.codes, self.given, self._open_subject, split.train)
         return None
 
@@ -211,6 +216,23 @@ class DisentanglingTask(Task[Encoder]):
     @property
     def _open_subject(self) -> str | None:
         return None if self.is_fixed else self.subject
+
+    def _join_descriptor(self, network: Encoder, context: Context, rows: Rows) -> None:
+        run, split, _, (inputs,) = context
+        describe = partial(network.describe, bfloat16=run.bfloat16)
+        parts = outputs(describe, inputs.format, inputs.array)
+        found, own = concatenated(parts, len(inputs.array), spill=True), self.codes[self.subject]
+        sets = self.factors[self.subject].sets[rows]
+        joining = fit_joining(take(own, rows), take(found, rows), sets)
+        if (pairs := self.comparisons(self.subject, split.validation)).usable:
+            held, pairs = pairs.renumbered()
+            balance(joining, take(own, held), take(found, held), pairs)
+        both = (
+            joining(torch.tensor(take(own, span)), torch.tensor(take(found, span))).numpy()
+            for span in inputs.format.spans(inputs.array)
+        )
+        self.codes[self.subject] = concatenated(both, len(own), spill=True)
+        network.join(self.subject, joining)
 
     def _unwanted(self, rows: Rows) -> dict[str, Unwanted]:
         """The subject is never erased, and the linked code loses the nuisances alone."""

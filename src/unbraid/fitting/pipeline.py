@@ -46,7 +46,9 @@ def fit(
     else:
         may_learn = given.get("preset") == "default" and given.get("visible") != "binary"
         n_matched = task.n_matched(split.train) * may_learn
-        (layer,) = {choose_layer(features, each, n_matched) for each in task.formats}
+        (layer,) = {
+            choose_layer(features, each, n_matched, task.has_codes) for each in task.formats
+        }
     chosen = settle(task.defaults, given, layer, len(split.train), previous is not None)
     recipe = make_recipe(chosen, given, layer, task.formats, seed, task.min_batch)
     settings = asdict(recipe) | task.configure(chosen, given, layer, split.train)

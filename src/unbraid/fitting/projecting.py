@@ -31,11 +31,11 @@ def project_open(posteriors: Array, sets: Rows, flattening: float) -> Projection
     them, and less of that of new ones. So the spectrum is flattened; at 0.5 it would be level.
     None if the values are too few to show all the directions in which new ones will differ.
     """
-    rows, means, within = _scatter(posteriors, sets)
+    rows, means, within = scatter(posteriors, sets)
     between = means.T @ means / len(means)  # About zero, since a cosine is.
-    if not 1 < (rank := _rank(between, _OPEN_SHARE)) <= _MAX_RANK_PER_VALUE * len(means):
+    if not 1 < (rank := rank_for(between, _OPEN_SHARE)) <= _MAX_RANK_PER_VALUE * len(means):
         return None
-    rank = max(rank, min(_LEAST_RANK, _rank(between, _FIXED_SHARE)))
+    rank = max(rank, min(_LEAST_RANK, rank_for(between, _FIXED_SHARE)))
     axes, variances = _axes(between, within, rank)
     scales = variances**-flattening
     scales *= np.sqrt(variances.sum() / (variances * scales**2).sum())
@@ -51,12 +51,12 @@ def project_fixed(
     The code is set off from zero by its own usual length. Otherwise two values would leave it one
     direction, and a cosine that is always 1 or -1. If ``snapped``, each value has a centre.
     """
-    rows, means, within = _scatter(posteriors, sets)
+    rows, means, within = scatter(posteriors, sets)
     if len(means := np.vstack([means, others])) < 2:
         return None
     mean = means.mean(0)
     between = (means - mean).T @ (means - mean) / len(means)
-    axes, variances = _axes(between, within, _rank(between, _FIXED_SHARE))
+    axes, variances = _axes(between, within, rank_for(between, _FIXED_SHARE))
     if not 0 < len(variances) < len(axes):
         return None
     # The part of one unit's direction that the axes miss, which changes little from fit to fit.
@@ -78,7 +78,7 @@ def is_costly(projection: Projection | None, posteriors: Array, pairs: Compariso
     return new < old - _MAX_AUROC_LOST
 
 
-def _scatter(posteriors: Array, sets: Rows) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def scatter(posteriors: Array, sets: Rows) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """The rows whose value is known, each value's mean, and the covariance about those."""
     rows = posteriors[sets != UNKNOWN].astype(float)
     _, owners, counts = np.unique(sets[sets != UNKNOWN], return_inverse=True, return_counts=True)
@@ -88,7 +88,7 @@ def _scatter(posteriors: Array, sets: Rows) -> tuple[NDArray[Any], NDArray[Any],
     return rows, means, residuals.T @ residuals / max(len(rows), 1)
 
 
-def _rank(between: NDArray[Any], share: float) -> int:
+def rank_for(between: NDArray[Any], share: float) -> int:
     """The number of principal components that hold this share of the variance."""
     spectrum = np.linalg.eigvalsh(between)[::-1].clip(min=0)
     return int((spectrum.cumsum() - spectrum < share * spectrum.sum()).sum())

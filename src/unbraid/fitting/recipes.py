@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from unbraid.data import Augmentation, InputFormat
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
 from unbraid.features import Features, FirstLayer, LayerRecipe, layer_for
+from unbraid.features.stages import ConvolutionalWithStripes, FrozenStripes
 from unbraid.fitting import defaults
 from unbraid.machines.units import VISIBLE_UNITS
 from unbraid.training import Schedule
@@ -28,12 +29,16 @@ class Recipe:
     seed: int
 
 
-def choose_layer(features: Features, input_format: InputFormat, n_matched: int) -> type[FirstLayer]:
+def choose_layer(
+    features: Features, input_format: InputFormat, n_matched: int, has_codes: bool
+) -> type[FirstLayer]:
     """``n_matched`` counts the training rows that a learned layer could learn from."""
     if features == "auto":
         is_large = input_format.is_image and min(input_format.shape[:2]) >= defaults.MIN_CONV_SIDE
         features = "conv" if is_large and n_matched >= defaults.MIN_CONV_ROWS else "pixels"
     layer = layer_for(features)
+    if layer is FrozenStripes and has_codes and n_matched and input_format.is_picture:
+        return ConvolutionalWithStripes
     if not (input_format.is_image or layer.takes_vectors):
         raise InputError(f"features={features!r} needs images, and X holds vectors.")
     return layer

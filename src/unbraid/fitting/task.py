@@ -53,6 +53,7 @@ class Task(ABC, Generic[Network]):
 
     defaults: Defaults
     min_batch: ClassVar[int]
+    has_codes: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from unbraid.machines import DisentanglingMachine, Group, State, mean_field
 from unbraid.models.backbone import Backbone
+from unbraid.models.joining import Joining
 from unbraid.models.projection import Projection
 
 
@@ -21,6 +22,7 @@ class EncoderConfig:
     sweeps: int
     from_zero: bool
     projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # their shapes
+    joined: tuple[str, int] | None = None  # the group that a descriptor joins, and its rank
 
 
 class Encoder(Backbone):
@@ -44,6 +46,15 @@ class Encoder(Backbone):
         )
         shapes = config.projections.items()
         self.set_projections({name: Projection(self.sizes[name], *each) for name, each in shapes})
+        self.joining: Joining | None = None
+        if config.joined:
+            name, rank = config.joined
+            n_features: Any = self.layer.descriptor.n_features
+            self.join(name, Joining(self.sizes[name], rank, n_features))
+
+    def join(self, name: str, joining: Joining) -> None:
+        self._config = replace(self._config, joined=(name, joining.axes.shape[1]))
+        self.joining = joining.to(self.scaling.like.device)
 
     def set_projections(self, projections: Mapping[str, Projection]) -> None:
         # A group's name is the user's text, so no module has it.
@@ -76,7 +87,15 @@ class Encoder(Backbone):
         self, inputs: Tensor, bfloat16: bool = False, projected: bool = True
     ) -> dict[str, Tensor]:
         posteriors = self.posteriors(self.visible(self.preprocess(inputs), bfloat16), bfloat16)
-        return self.project(posteriors) if projected else posteriors
+        codes = self.project(posteriors) if projected else posteriors
+        if not (projected and self.joining and self._config.joined):
+            return codes
+        name = self._config.joined[0]
+        return codes | {name: self.joining(codes[name], self.describe(inputs, bfloat16))}
+
+    def describe(self, inputs: Tensor, bfloat16: bool) -> Tensor:
+        descriptor: Tensor = self.layer.descriptor(self.scaling(inputs), bfloat16)
+        return descriptor
 
     def project(self, posteriors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The codes of these groups."""
@@ -84,6 +103,8 @@ class Encoder(Backbone):
 
     def restore(self, codes: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The posteriors of these groups, as far as their codes tell."""
+        if self.joining and self._config.joined and (name := self._config.joined[0]) in codes:
+            codes = {**codes, name: self.joining.own(codes[name])}
         return {n: p.restore(x) if (p := self.projection(n)) else x for n, x in codes.items()}
 
     def posteriors(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:

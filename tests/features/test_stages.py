@@ -1,0 +1,100 @@
+import re
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+from numpy.testing import assert_allclose
+from safetensors.torch import save_file
+
+import unbraid
+from tests.conftest import make_tiles, quick, quick_matcher
+from unbraid.features import stages
+from unbraid.features.resnet import WIDTHS, Trunk
+from unbraid.fitting.joining import balance, fit_joining
+from unbraid.metrics import Comparisons, auroc, unit_rows
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Stands in for the hub, with untrained weights."""
+    save_file(Trunk().state_dict(), path := tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: path)
+    monkeypatch.setattr(stages, "_SIDE", 32)
+    return path
+
+
+def test_the_trunk_is_transformers_resnet():
+    config = {"hidden_sizes": [*WIDTHS], "depths": [2] * 3, "layer_type": "basic"}
+    theirs, ours = transformers.ResNetModel(transformers.ResNetConfig(**config)), Trunk()
+    theirs(torch.rand(4, 3, 32, 32))  # So that the batch statistics are not the defaults.
+    names = {
+        "embedder.embedder": "layer.0",
+        r"encoder.stages.(\d).layers": lambda found: f"layer{int(found[1]) + 1}",
+        r"layer\.(\d).convolution": lambda found: f"conv{int(found[1]) + 1}",
+        r"layer\.(\d).normalization": lambda found: f"bn{int(found[1]) + 1}",
+        "shortcut.convolution": "downsample.0",
+        "shortcut.normalization": "downsample.1",
+    }
+    state = theirs.state_dict()
+    for old, new in names.items():
+        state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
+    ours.load_state_dict(state)
+    pictures = torch.rand(2, 3, 48, 32)
+    expected = theirs.eval()(pictures, output_hidden_states=True).hidden_states[1:]
+    torch.testing.assert_close(ours.eval()(pictures), [*expected])
+
+
+def test_a_stored_or_exported_model_needs_no_hub(hub, tiles, new_tiles, tmp_path):
+    model, X = quick(features="pretrained", precision="float32").fit(*tiles), new_tiles[0]
+    model.save(tmp_path / "m")
+    hub.unlink()
+    stored, codes = unbraid.load(tmp_path / "m"), model.encode(X)
+    assert_allclose(stored.encode(X)["who"], codes["who"], atol=1e-6)
+    stored.export(tmp_path / "m.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": X.astype("f")})
+    assert_allclose(exported[0], codes["who"], atol=1e-3)
+    assert stored.decode(codes).shape == stored.swap(X, X[::-1], "place").shape == X.shape
+    assert stored.partial_fit(*new_tiles).encode(X)["who"].shape == (len(X), 200)
+    with pytest.raises(unbraid.InputError, match="Cannot download"):
+        quick(features="pretrained").fit(*tiles)
+
+
+def test_the_threshold_is_set_on_the_joined_codes(hub):
+    X, y = make_tiles(30)
+    model = quick(features="pretrained", drawing_steps=0).fit(X, y)
+    held = y.who.isin(model.held_out_subjects_).to_numpy()
+    found = unbraid.evaluate(model, X[held], y[held]).factors["who"]
+    assert found.true_accepts == pytest.approx(model.calibration_["who"].true_accepts, abs=0.03)
+
+
+def test_a_matcher_takes_the_stripes_as_its_visible_units(hub, tiles, tmp_path):
+    X, y = tiles
+    model = quick_matcher(features="pretrained").fit(X, y)
+    model.save(tmp_path / "m")
+    assert_allclose(unbraid.load(tmp_path / "m").pairwise(X[:4]), model.pairwise(X[:4]), atol=1e-4)
+    with pytest.raises(unbraid.InputError, match="grey or colour images"):
+        quick(features="pretrained").fit(np.eye(96), y)
+
+
+@pytest.mark.parametrize("useful", ["code", "descriptor"])
+def test_joining_weighs_two_cosines_by_what_held_out_pairs_show(useful):
+    rng, who = np.random.default_rng(0), np.arange(600) // 6
+    signal, noise = (
+        rng.normal(size=(100, 8))[who] + 0.5 * rng.normal(size=(600, 8)),
+        rng.normal(size=(600, 8)),
+    )
+    codes, descriptors = np.float32([signal, noise][:: 1 if useful == "code" else -1])
+    codes = np.pad(codes, ((0, 0), (0, 12)))
+    joining = fit_joining(codes[:480], descriptors[:480], who[:480])
+    first, second = np.triu_indices(120, 1)
+    pairs = Comparisons(first, second, who[first] == who[second])
+    balance(joining, codes[480:], descriptors[480:], pairs)
+    ratio = joining.ratio.item()
+    assert (ratio < 1) == (useful == "code")
+    both = joining(torch.tensor(codes[480:]), torch.tensor(descriptors[480:])).numpy()
+    added = unit_rows((descriptors[480:] - joining.mean.numpy()) @ joining.weights.numpy())
+    expected = (pairs.cosines(codes[480:]) + ratio**2 * pairs.cosines(added)) / (1 + ratio**2)
+    assert_allclose(pairs.cosines(both), expected, atol=1e-4)
+    assert auroc(expected, pairs.match) > 0.95
