@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
@@ -22,10 +23,12 @@ from benchmarks.datasets import FOLDS, Task
 from benchmarks.speed.timing import best_times
 from benchmarks.tables import print_headings, print_row, run_parts
 from unbraid import Dataset, Disentangler, Gallery, Matcher
+from unbraid.catalogue.indexes import Index, index_of
+from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
 from unbraid.metrics import unit_rows
 
 RATES = (0.05, 0.1)
-DRAWS = 10  # of who is enrolled, and of which labels are made wrong, in each split
+DRAWS = 60  # of who is enrolled, in each split
 MOST_ENROLLED, MOST_QUERIES = 8, 600
 SETS = {
     "pku_reid": lambda: unbraid.read(datasets.data_folder() / "pku_reid.npz"),
@@ -62,26 +65,35 @@ def enrolment(who: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return enrolled
 
 
-def naming(model: Model, X: np.ndarray, who: np.ndarray, held: np.ndarray, asked: np.ndarray):
-    """For each rate: the strangers let in, and at that same share, those named rightly by
-    `identify` and by the best hit. Then the mean probability, and the share that is right."""
-    gallery = Gallery(model, thumbnails=False).add(X[held], held, subjects=who[held])
-    Q, truth, figures = X[asked], who[asked], []
-    known, hits = np.isin(truth, who[held]), gallery.search(Q, 1)
-    is_right, scores = who[hits.names[:, 0].astype(int)] == truth, hits.scores[:, 0]
-    bars = [*np.sort(scores[~known])[::-1], -np.inf]
+def naming(index: Index, who: np.ndarray, held: np.ndarray, asked: np.ndarray) -> list[float]:
+    """What `Gallery.identify` does, on codes that were encoded once."""
+    gallery, queries = index.changed(torch.from_numpy(held), index.codes[:0]), index.codes[asked]
+    labels, subjects = np.unique(who[held], return_inverse=True)
+    subjects, truth = torch.from_numpy(subjects), who[asked]
+    open_set, known = OpenSet.fit(gallery, subjects, subjects < 0, None), np.isin(truth, labels)
+    found = open_set.scorer.candidates(gallery, subjects, queries, N_CANDIDATES)
+    ours = found.scores[:, 0].numpy(), labels[found.subjects[:, 0]] == truth
+    scores, rows = gallery.search(queries, 1)
+    best_hit = scores[:, 0].numpy(), who[held][rows[:, 0]] == truth
+
+    def in_hindsight(scores: np.ndarray, is_right: np.ndarray, n_let_in: int) -> float:
+        bar = [*np.sort(scores[~known])[::-1], -np.inf][n_let_in]
+        return (is_right & (scores > bar))[known].mean()
+
+    figures = []
     for rate in RATES:
-        found = gallery.identify(Q, false_match_rate=rate)
-        let_in = np.not_equal(found.subject[~known], None)
-        by_best_hit = is_right & (scores > bars[let_in.sum()])
-        figures += [
-            let_in.mean(),
-            (found.subject == truth)[known].mean(),
-            by_best_hit[known].mean(),
-        ]
+        passes = ours[0] > open_set.threshold(rate, "identity")
+        let_in, n_asked = passes[~known], int(rate * (~known).sum())
+        figures += [let_in.mean(), (passes & ours[1])[known].mean()]
+        figures += [in_hindsight(*best_hit, let_in.sum())]
+        figures += [in_hindsight(*each, n_asked) for each in (ours, best_hit)]
     # As if strangers were half of the queries.
-    probability = (found.probability[known].mean() + found.probability[~known].mean()) / 2
-    return [*figures, probability, (found.candidates[:, 0] == truth)[known].mean() / 2]
+    probability = open_set.probabilities(found)[:, 0]
+    return [
+        *figures,
+        (probability[known].mean() + probability[~known].mean()) / 2,
+        ours[1][known].mean() / 2,
+    ]
 
 
 def grouping(model: Model, X: np.ndarray, who: np.ndarray) -> list[float]:
@@ -108,24 +120,27 @@ def quality(out: Path) -> None:
             train, test = split(data, seed)
             model, rng = fitted(name, kind, seed, train, out), np.random.default_rng(seed)
             X, who = model.as_array(test), datasets.subject_numbers(test, "identity")
+            index = index_of(model, "identity", X)
             for _ in range(DRAWS):
                 enrolled = enrolment(who, rng)
                 asked = rng.permutation(np.flatnonzero(~enrolled))[:MOST_QUERIES]
-                named[run].append(naming(model, X, who, np.flatnonzero(enrolled), asked))
-                if "camera" in test.labels:
+                named[run].append(naming(index, who, enrolled, asked))
+                if "camera" in test.labels and kind is Disentangler:
                     first = datasets.subject_numbers(test, "camera") == 0
-                    held = np.flatnonzero(first & np.isin(who, who[enrolled]))
-                    found = naming(model, X, who, held, np.flatnonzero(~first))
-                    named[f"{run}, other camera"].append(found)
+                    held, asked = first & np.isin(who, who[enrolled]), np.flatnonzero(~first)
+                    named[f"{run}, other camera"].append(naming(index, who, held, asked))
             grouped[run].append(grouping(model, X, who))
-            draws = max(1, min(DRAWS, 1500 // len(X)))
+            draws = max(1, 1000 // len(X))
             audited[run] += [auditing(model, X, who, rng) for _ in range(draws)]
 
-    columns = ("let in", "named rightly", "best hit")
-    headings = (f"{rate:.0%}: {column}" for rate, column in itertools.product(RATES, columns))
-    print_headings("", *headings, "Mean probability", "First candidate right")
-    for run, rows in named.items():
-        print_row(run, *(f"{share:.1%}" for share in np.mean(rows, axis=0)))
+    means = {run: [f"{x:.1%}" for x in np.mean(rows, axis=0)] for run, rows in named.items()}
+    columns = ("Let in", "Named rightly", "Best hit, as many let in")
+    print_headings("", "Asked", *columns, "In hindsight", "Best hit in hindsight")
+    for (run, cells), (place, rate) in itertools.product(means.items(), enumerate(RATES)):
+        print_row("" if place else run, f"{rate:.0%}", *cells[5 * place : 5 * place + 5])
+    print_headings("", "Mean probability", "First candidate right")
+    for run, cells in means.items():
+        print_row(run, *cells[-2:])
     print_headings(
         "", "Subjects", "Groups", "Adjusted Rand", "Average linkage", "Wrong labels found"
     )
@@ -166,16 +181,18 @@ def timings(model: Disentangler, size: int, n_queries: int = 512) -> list[str]:
 
     exact, names = faiss.IndexFlatIP(model.groups_["subject"]), itertools.count(size)
     exact.add(codes(X))
-    start = time.perf_counter()
+    start = time.process_time()
     gallery.identify(Q[:1])
-    calibrating = time.perf_counter() - start
+    calibrating = time.process_time() - start
     rivals = {
         "identify": lambda: gallery.identify(Q),
         "faiss": lambda: exact.search(codes(Q), 5),
         "encoding": lambda: codes(Q),
     }
-    best = best_times(rivals, rounds=30 if size < 10_000 else 3)
-    adding = best_times({"add": lambda: gallery.add(Q[:1], [next(names)], subjects=0)})["add"]
+    best = best_times(rivals, 30 if size < 10_000 else 3, time.process_time)
+    adding = best_times(
+        {"add": lambda: gallery.add(Q[:1], [next(names)], subjects=0)}, 7, time.process_time
+    )["add"]
     return [
         *(f"{1000 * best[name] / n_queries:.3g} ms" for name in ("identify", "faiss")),
         f"{best['identify'] / best['faiss']:.2f}×",

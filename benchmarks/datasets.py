@@ -155,7 +155,7 @@ def device_vectors(
     maps = rng.normal(size=(n_devices, n_latent, n_features)) / np.sqrt(n_latent)
     offsets = rng.normal(scale=offset, size=(n_devices, n_features))
     subject, device, _ = np.indices((n_subjects, n_devices, 2)).reshape(3, -1)
-    readings = np.einsum("nl,nld->nd", latent[subject], maps[device]) + offsets[device]
+    readings = np.einsum("sl,dlf->sdf", latent, maps)[subject, device] + offsets[device]
     readings += rng.normal(scale=noise, size=readings.shape)
     labels = pd.DataFrame({"subject": subject, "device": device})
     return Dataset(readings, labels, [str(row) for row in range(len(labels))])

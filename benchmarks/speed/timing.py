@@ -21,16 +21,20 @@ DEVICE = resolve_device("auto")
 PRECISIONS = precisions_on(DEVICE)
 
 
-def best_times(rivals: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
+def best_times(
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int = 7,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """The seconds of each one's best run. They take turns, so a slow minute slows them all."""
     best = dict.fromkeys(rivals, math.inf)
     for _ in range(rounds):
         for name, run in rivals.items():
-            start = time.perf_counter()
+            start = clock()
             run()
             if DEVICE.type != "cpu":
                 torch.accelerator.synchronize()
-            best[name] = min(best[name], time.perf_counter() - start)
+            best[name] = min(best[name], clock() - start)
     return best
 
 

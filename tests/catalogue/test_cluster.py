@@ -44,7 +44,7 @@ def test_one_individual_many_strangers_and_another_factor(model, new_tiles):
     X, y = new_tiles
     for same in (X[:1], X[:6], X[[0, 0, 0]]):
         assert not unbraid.cluster(model, same).any()
-    assert unbraid.cluster(model, X[::6]).max() >= 10
+    assert unbraid.cluster(model, X[::6]).max() >= 8  # A few of these are doubles.
     assert adjusted_rand_score(y.place, unbraid.cluster(model, X, factor="place")) == 1
     with pytest.raises(InputError, match="cannot make 73 groups"):
         unbraid.cluster(model, X, n_groups=73)

@@ -15,8 +15,9 @@ def blurred_tiles(n_subjects, seed):
     return (X + noise).clip(0, 255).astype(np.uint8), y.who.to_numpy()
 
 
-@pytest.mark.parametrize("max_hits", [128, 7])
-def test_scores_are_those_of_a_loop_over_subjects(either, new_tiles, monkeypatch, max_hits):
+@pytest.mark.parametrize(("least", "max_hits"), [(2000, 128), (0, 128), (0, 7)])
+def test_scores_are_those_of_a_loop_over_subjects(either, new_tiles, monkeypatch, least, max_hits):
+    monkeypatch.setattr("unbraid.catalogue.candidates._MIN_SEARCHED", least)
     monkeypatch.setattr("unbraid.catalogue.candidates._MAX_HITS", max_hits)
     X, who = new_tiles[0][:30], new_tiles[1].who.to_numpy()[:30]
     Q, among = new_tiles[0][30::5], either.pairwise(X)
@@ -31,7 +32,7 @@ def test_scores_are_those_of_a_loop_over_subjects(either, new_tiles, monkeypatch
             own = who == subject
             weights = softmax(table[own] / temperature)
             spread = weights @ (among[0, 0] - among[own][:, own]) @ weights
-            assert score == pytest.approx(weights @ table[own] + 0.2 * spread, abs=5e-3)
+            assert score == pytest.approx(weights @ table[own] + 0.3 * spread, abs=5e-3)
             assert int(image) == np.where(own, table, -np.inf).argmax()
     assert (np.diff(found.scores) <= 0).all()
 

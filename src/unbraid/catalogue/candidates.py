@@ -10,6 +10,7 @@ from unbraid.catalogue.indexes import Index
 from unbraid.catalogue.ranking import top_columns
 from unbraid.data.factors import UNKNOWN
 
+_MIN_SEARCHED = 2000  # A smaller gallery is quicker to score whole.
 _MAX_HITS = 128
 _MAX_PICTURES = 8  # of one subject. Any that are further from the query would weigh little.
 _MAX_SCORES = 1 << 22  # held at once
@@ -18,7 +19,7 @@ _SAMPLE = 256
 _TEMPERATURE = 0.25  # in standard deviations of the scores between subjects
 # With 0.5, a cosine would give the distance to the pictures' weighted mean. That favours subjects
 # with many pictures too much.
-_SPREAD_WEIGHT = 0.2
+_SPREAD_WEIGHT = 0.3
 
 
 class Candidates(NamedTuple):
@@ -64,52 +65,80 @@ class SubjectScorer:
 
     def own_scores(self, index: Index, subjects: Tensor, rows: Tensor) -> Tensor:
         """Of these items, each against the rest of its subject, however far off that is."""
-        scores = torch.empty(len(rows))
-        for subject in subjects[rows].unique():
-            members, places = (
-                torch.where(each == subject)[0] for each in (subjects, subjects[rows])
-            )
+        scores, whose = torch.empty(len(rows)), subjects[rows]
+        for subject in whose.unique():
+            members, places = (torch.where(each == subject)[0] for each in (subjects, whose))
             for part in places.split(1 + _MAX_SCORES // len(members)):
                 table = index.table(index.codes[rows[part]], members)
-                found = self._by_subject(table, members.expand_as(table), subjects, 1, rows[part])
-                scores[part] = self._pooled(index, *found)[:, 0]
+                table[rows[part, None] == members] = -torch.inf
+                scores[part] = self._pooled(index, *self._nearest(table, members.expand_as(table)))
         return scores
 
     def _block(
         self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor
     ) -> Candidates:
-        k = min((count + 1) * self.most_pictures, max(_MAX_HITS, 2 * count), len(index))
-        scores, rows = self._by_subject(*index.search(queries, k), subjects, count, own)
-        # Where a few subjects fill all the hits, the others are sought in the whole gallery.
-        short = torch.where(scores[:, -1, 0].isinf() & (k < len(index)))[0]
-        for part in short.split(1 + _MAX_SCORES // len(index)) if len(short) else ():
-            table = index.table(queries[part])
-            every = torch.arange(len(index)).expand_as(table)
-            scores[part], rows[part] = self._by_subject(table, every, subjects, count, own[part])
-        pooled, order = self._pooled(index, scores, rows).sort(descending=True, stable=True)
+        if len(index) < _MIN_SEARCHED:
+            scores, rows = self._among_all(index, subjects, queries, count, own)
+        else:
+            scores, rows = self._among_hits(index, subjects, queries, count, own)
+            # Where a few subjects fill all the hits, the others are sought in the whole gallery.
+            short = torch.where(scores[:, -1, 0].isinf())[0]
+            for at in short.split(1 + _MAX_SCORES // len(index)) if len(short) else ():
+                scores[at], rows[at] = self._among_all(index, subjects, queries[at], count, own[at])
+        pooled = self._pooled(index, scores.flatten(0, 1), rows.flatten(0, 1))
+        pooled, order = pooled.view(-1, count).sort(descending=True, stable=True)
         nearest = rows[..., 0].gather(1, order)
         return Candidates(subjects[nearest].masked_fill(pooled.isinf(), UNKNOWN), pooled, nearest)
 
-    def _by_subject(
-        self, scores: Tensor, rows: Tensor, subjects: Tensor, count: int, own: Tensor
+    def _among_hits(
+        self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The nearest pictures of the nearest subjects: (queries, count, pictures), best first."""
+        """Scores and rows of the nearest subjects' nearest pictures: (queries, count, pictures)."""
+        k = min((count + 1) * self.most_pictures, max(_MAX_HITS, 2 * count), len(index))
+        scores, rows = index.search(queries, k)
         whose, found = subjects[rows], []
         left = scores.masked_fill((whose == UNKNOWN) | (rows == own[:, None]), -torch.inf)
         for _ in range(count):
             is_theirs = whose == whose.gather(1, left.argmax(1, keepdim=True))
-            theirs = left.where(is_theirs, -torch.inf)
-            places = top_columns(theirs, min(self.most_pictures, _MAX_PICTURES))
-            best, order = theirs.gather(1, places).sort(descending=True)
-            found.append((best, rows.gather(1, places.gather(1, order))))
+            found.append(left.where(is_theirs, -torch.inf))
             left = left.masked_fill(is_theirs, -torch.inf)
-        return torch.stack([best for best, _ in found], 1), torch.stack([at for _, at in found], 1)
+        return self._nearest(torch.stack(found, 1), rows[:, None].expand(-1, count, -1))
+
+    def _among_all(
+        self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same from the scores against every item."""
+        table, (is_item,) = index.table(queries), torch.where(own >= 0)
+        table[is_item, own[is_item]] = -torch.inf
+        places = subjects - UNKNOWN  # Images with no subject come first.
+        sizes = places.bincount()
+        # With a row for each item, PyTorch reduces whole rows at once, some thirty times faster.
+        by_item = table.T.contiguous()
+        best = table.new_full((len(sizes), len(table)), -torch.inf)
+        best.scatter_reduce_(0, places[:, None].expand_as(by_item), by_item, "amax")
+        chosen, steps = (
+            1 + top_columns(best[1:].T, count)[..., None],
+            torch.arange(self.most_pictures),
+        )
+        rows = places.argsort()[
+            ((sizes.cumsum(0) - sizes)[chosen] + steps).clamp(max=len(index) - 1)
+        ]
+        scores = table.gather(1, rows.flatten(1)).view_as(rows)
+        return self._nearest(scores.masked_fill(steps >= sizes[chosen], -torch.inf), rows)
+
+    def _nearest(self, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        best, places = scores.topk(min(self._n_pictures, scores.shape[-1]))
+        return best, rows.gather(-1, places)
+
+    @property
+    def _n_pictures(self) -> int:
+        return min(self.most_pictures, _MAX_PICTURES)
 
     def _pooled(self, index: Index, scores: Tensor, rows: Tensor) -> Tensor:
         if self.most_pictures == 1 or not index.is_symmetric:
             return scores[..., 0]
         weights = (scores / self.temperature).softmax(-1)
-        spread = index.spread(rows.flatten(0, 1), weights.flatten(0, 1)).view(len(scores), -1)
+        spread = index.spread(rows, weights)
         pooled = (weights * scores.nan_to_num(neginf=0)).sum(-1) + _SPREAD_WEIGHT * spread
         return pooled.where(scores[..., 0].isfinite(), -torch.inf)
 

@@ -17,7 +17,7 @@ from unbraid.estimators import Disentangler, Matcher
 from unbraid.metrics import Calibration
 
 # Most pairs are of two individuals, so a pair belongs together only at better than even log-odds.
-_LOG_ODDS = 2.0
+_LOG_ODDS = 1.5
 _COUNTS_TRIED = 24  # in each of two passes
 
 

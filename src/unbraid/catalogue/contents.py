@@ -103,6 +103,10 @@ class Contents:
         row = self._register.rows.get(name, len(self))
         return row if row < len(self) else None
 
+    def names(self, rows: Sequence[int]) -> list[str]:
+        entries = self._register.entries
+        return [entries[row].name for row in rows]
+
     def rows(self, names: Sequence[str]) -> list[int]:
         if unknown := [name for name in names if self.find(name) is None]:
             raise InputError(f"The gallery has no image called {listing(unknown)}.")

@@ -265,7 +265,7 @@ class Gallery:
         )
         shape, labels = found.rows[:, :k].shape, contents.subjects.labels
         subjects = [labels[number] for number in found.subjects[:, :k].flatten().tolist()]
-        names = [contents[row].name for row in found.rows[:, :k].flatten().tolist()]
+        names = contents.names(found.rows[:, :k].flatten().tolist())
         return Identification(
             np.array(subjects, dtype=object).reshape(shape),
             found.scores[:, :k].numpy(),

@@ -149,7 +149,7 @@ class CosineIndex(Index):
         return self.encode(self.as_items(Q))
 
     def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
-        return queries @ self.codes[rows].T
+        return (self.codes[rows] @ queries.T).T  # in the layout that grouping by subject wants
 
     def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
         means = functional.embedding_bag(rows, self.codes, mode="sum", per_sample_weights=weights)

@@ -105,7 +105,7 @@ class OpenSet:
             )
         rate = 1 - (1 - rate) ** ((size - 1) / size)  # A stand-in meets one subject fewer.
         # A few subjects show too little of how alike two can be, so their scores are widened.
-        width = max(min(5 / self.n_stand_ins, 1.1) * self.strangers.std(), 1e-5)
+        width = max(min(16 / self.n_stand_ins**1.5, 1.1) * self.strangers.std(), 1e-5)
         ends = self.strangers.min() - 40 * width, self.strangers.max() + 40 * width
         found = brentq(lambda t: self.weights @ ndtr((self.strangers - t) / width) - rate, *ends)
         # Scores are bounded, and widening must not shut out an image that is in the gallery.

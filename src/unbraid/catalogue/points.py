@@ -29,7 +29,7 @@ class Landmarks(NamedTuple):
     @classmethod
     def of(cls, index: Index) -> Self:
         rows = sample(torch.arange(len(index)), _LANDMARKS)
-        return cls(rows, index.table(index.codes, rows))
+        return cls(rows, index.table(index.codes, rows).contiguous())
 
 
 def as_points(index: Index, landmarks: Landmarks | None = None) -> Tensor:
