@@ -112,7 +112,6 @@ def auditing(model: Model, X: np.ndarray, who: np.ndarray, rng: np.random.Genera
 
 
 def quality(out: Path) -> None:
-    warnings.simplefilter("ignore", unbraid.InputWarning)
     named, grouped, audited = (defaultdict(list) for _ in range(3))
     for name, kind in RUNS:
         data, run = SETS[name](), f"`{name}`, {kind.__name__}"
@@ -159,28 +158,31 @@ def twins(out: Path) -> None:
         print_row(pair.label, pair.other_label, f"{pair.distance:.2f}")
 
 
-def speed(_: Path) -> None:
-    """On vectors, which are the quickest to encode and so hide least of the search."""
-    model = Disentangler(random_state=0).fit(datasets.device_vectors())
+def speed(out: Path) -> None:
     headings = ("`identify`", "FAISS", "Ratio", "Of FAISS's time, encoding", "Calibrating", "`add`")
     print_headings("Entries", *headings)
+    data = SETS["pku_reid"]()
+    model = fitted("pku_reid", Disentangler, 0, split(data, 0).train, out)
+    print_row("1,000 images", *timings(model, data[:1000], data[1000:]))
+    model = Disentangler(random_state=0).fit(datasets.device_vectors())
     for size in (1000, 100_000, 1_000_000):
-        print_row(f"{size:,}", *timings(model, size))
+        data = datasets.device_vectors(size // 10)
+        asked = np.arange(len(data)) % 12 >= 10
+        print_row(f"{size:,} vectors", *timings(model, data[~asked], data[asked]))
 
 
-def timings(model: Disentangler, size: int, n_queries: int = 512) -> list[str]:
+def timings(model: Disentangler, held: Dataset, asked: Dataset) -> list[str]:
     import faiss
 
-    data = datasets.device_vectors(size // 10, n_devices=6)
-    asked = np.arange(len(data)) % 12 >= 10
-    X, Q = data.images[~asked], np.resize(data.images[asked], (n_queries, data.images.shape[1]))
-    gallery = Gallery(model).add(X, range(size), subjects=data.labels["subject"][~asked])
+    # With fewer queries FAISS does without its matrix product, and is several times slower.
+    Q = np.resize(asked.images, (n_queries := 1024, *asked.images.shape[1:]))
+    gallery, size = Gallery(model).add(held), len(held)
 
     def codes(rows: np.ndarray) -> np.ndarray:
-        return unit_rows(model.encode(rows)["subject"])
+        return unit_rows(model.encode(rows)[model.subject_])
 
-    exact, names = faiss.IndexFlatIP(model.groups_["subject"]), itertools.count(size)
-    exact.add(codes(X))
+    exact, names = faiss.IndexFlatIP(model.groups_[model.subject_]), itertools.count(-1, -1)
+    exact.add(codes(held.images))
     start = time.process_time()
     gallery.identify(Q[:1])
     calibrating = time.process_time() - start
@@ -189,7 +191,7 @@ def timings(model: Disentangler, size: int, n_queries: int = 512) -> list[str]:
         "faiss": lambda: exact.search(codes(Q), 5),
         "encoding": lambda: codes(Q),
     }
-    best = best_times(rivals, 30 if size < 10_000 else 3, time.process_time)
+    best = best_times(rivals, max(2, min(15, 500_000 // size)), time.process_time)
     adding = best_times(
         {"add": lambda: gallery.add(Q[:1], [next(names)], subjects=0)}, 7, time.process_time
     )["add"]
@@ -203,4 +205,5 @@ def timings(model: Disentangler, size: int, n_queries: int = 512) -> list[str]:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", unbraid.InputWarning)
     run_parts(__doc__, {"quality": quality, "twins": twins, "speed": speed})

@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 from tests.conftest import make_rolls, make_tiles, quick_matcher
 from unbraid import Gallery, InputError, InputWarning, NeighborsClassifier
+from unbraid.catalogue.indexes import CosineIndex, MatcherIndex
 from unbraid.catalogue.open_set import OpenSet
 
 
@@ -17,7 +18,8 @@ def blurred_tiles(n_subjects, seed):
 
 @pytest.mark.parametrize(("least", "max_hits"), [(2000, 128), (0, 128), (0, 7)])
 def test_scores_are_those_of_a_loop_over_subjects(either, new_tiles, monkeypatch, least, max_hits):
-    monkeypatch.setattr("unbraid.catalogue.candidates._MIN_SEARCHED", least)
+    for kind in (CosineIndex, MatcherIndex):
+        monkeypatch.setattr(kind, "min_searched", least)
     monkeypatch.setattr("unbraid.catalogue.candidates._MAX_HITS", max_hits)
     X, who = new_tiles[0][:30], new_tiles[1].who.to_numpy()[:30]
     Q, among = new_tiles[0][30::5], either.pairwise(X)

@@ -10,11 +10,10 @@ from unbraid.catalogue.indexes import Index
 from unbraid.catalogue.ranking import top_columns
 from unbraid.data.factors import UNKNOWN
 
-_MIN_SEARCHED = 2000  # A smaller gallery is quicker to score whole.
 _MAX_HITS = 128
 _MAX_PICTURES = 8  # of one subject. Any that are further from the query would weigh little.
 _MAX_SCORES = 1 << 22  # held at once
-_QUERY_BLOCK = 256
+_MIN_QUERIES, _MAX_QUERIES = 256, 1024  # in a block
 _SAMPLE = 256
 _TEMPERATURE = 0.25  # in standard deviations of the scores between subjects
 # With 0.5, a cosine would give the distance to the pictures' weighted mean. That favours subjects
@@ -58,7 +57,8 @@ class SubjectScorer:
     ) -> Candidates:
         """Queries that are items themselves have their ``own`` rows, which are then left out."""
         own = torch.full((len(queries),), -1) if own is None else own
-        blocks = zip(queries.split(_QUERY_BLOCK), own.split(_QUERY_BLOCK), strict=True)
+        size = min(max(_MAX_SCORES // len(index), _MIN_QUERIES), _MAX_QUERIES)
+        blocks = zip(queries.split(size), own.split(size), strict=True)
         count = min(count, self.n_subjects)
         found = [self._block(index, subjects, block, count, rows) for block, rows in blocks]
         return Candidates(*map(torch.cat, zip(*found, strict=True)))
@@ -77,7 +77,7 @@ class SubjectScorer:
     def _block(
         self, index: Index, subjects: Tensor, queries: Tensor, count: int, own: Tensor
     ) -> Candidates:
-        if len(index) < _MIN_SEARCHED:
+        if len(index) < index.min_searched:
             scores, rows = self._among_all(index, subjects, queries, count, own)
         else:
             scores, rows = self._among_hits(index, subjects, queries, count, own)

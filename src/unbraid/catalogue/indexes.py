@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.catalogue.growing import Growing
-from unbraid.catalogue.ranking import top_columns
+from unbraid.catalogue.ranking import columns_above, top_columns
 from unbraid.catalogue.shortlist import (
     N_ANCHORS,
     Shortlist,
@@ -48,6 +48,7 @@ class Index(ABC):
     """Rows of ``codes`` are items. Queries are codes too, which `encode_queries` gives."""
 
     _codes: Growing
+    min_searched: ClassVar[int]  # For fewer items, a whole `table` is no slower than a `search`.
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -118,8 +119,11 @@ class Index(ABC):
         scores, rows = self.codes.new_empty(0), torch.empty(0, dtype=torch.long)
         for start in range(0, len(self.codes), _ITEM_BLOCK):
             block = scores_of(slice(start, start + _ITEM_BLOCK))
-            places = top_columns(block, k)
-            found, places = block.gather(1, places).cpu(), places.cpu()
+            if block.is_cpu and start >= k:  # Few will pass the best so far.
+                found, places = columns_above(block, scores[:, -1])
+            else:
+                places = top_columns(block, k)
+                found, places = block.gather(1, places).cpu(), places.cpu()
             scores, rows = torch.cat([scores, found], 1), torch.cat([rows, places + start], 1)
             scores, places = scores.topk(min(k, scores.shape[1]))
             rows = rows.gather(1, places)
@@ -132,6 +136,7 @@ class CosineIndex(Index):
 
     model: Disentangler
     factor: str
+    min_searched = 2 * _ITEM_BLOCK
 
     @property
     def item_format(self) -> InputFormat:
@@ -149,7 +154,9 @@ class CosineIndex(Index):
         return self.encode(self.as_items(Q))
 
     def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
-        return (self.codes[rows] @ queries.T).T  # in the layout that grouping by subject wants
+        return _products(
+            self.codes[rows], queries
+        ).T  # in the layout that grouping by subject wants
 
     def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
         means = functional.embedding_bag(rows, self.codes, mode="sum", per_sample_weights=weights)
@@ -157,7 +164,7 @@ class CosineIndex(Index):
 
     def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         codes = queries.to(self.model._device)
-        return self._scan(lambda rows: codes @ self.codes[rows].to(codes).T, k)
+        return self._scan(lambda rows: _products(codes, self.codes[rows].to(codes)), k)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +175,7 @@ class MatcherIndex(Index):
     sketcher: Sketcher | None = None
     sketches: Growing | None = None
     newcomers: int = 0  # items that were added after the sketcher was fitted
+    min_searched = _MIN_SKETCHED
 
     @property
     def item_format(self) -> InputFormat:
@@ -320,6 +328,11 @@ class MatcherIndex(Index):
             )
             x *= x.shape[1] ** 0.5
         return x
+
+
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    """Of each row with each. On AMD's processors NumPy takes two thirds of PyTorch's time."""
+    return torch.from_numpy(a.numpy() @ b.numpy().T) if a.is_cpu else a @ b.T
 
 
 def _swapped(second: Half) -> Half:
