@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -13,6 +14,7 @@ from PIL import Image
 import unbraid
 from tests.conftest import quick
 from unbraid.explorer import create_app
+from unbraid.explorer.finding import matching
 
 ROWS = {"a": {"row": 0}, "b": {"row": 8}}
 
@@ -61,7 +63,7 @@ def test_a_matcher_has_analogies_in_place_of_codes(matcher, new_tiles):
     assert "needs a Disentangler" in client.post("/api/encode", json={"image": {"row": 0}}).text
 
 
-@pytest.mark.parametrize("kind", ["png", "tiff", "webp"])
+@pytest.mark.parametrize("kind", ["png", "tiff", "webp", "avif"])
 def test_an_upload_is_read_as_a_file_on_disk_is(kind, client, model, new_tiles, tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     large = Image.fromarray(new_tiles[0][4]).resize((90, 60)).convert("RGB")
@@ -91,6 +93,10 @@ def test_an_upload_is_read_as_a_file_on_disk_is(kind, client, model, new_tiles, 
         ("verify", {"a": {"row": 0}}, "b: Field required"),
         ("swap", ROWS | {"shares": {"place": 2}}, "from 0 to 1"),
         ("search", {"image": {"row": 0}, "k": 0}, "k"),
+        ("edit", {"image": {"row": 0}, "values": {"place": "up"}}, "'left'"),
+        ("identify", {"image": {"row": 0}}, "started on a gallery"),
+        ("upload", file_of(Image.new("1", (8000, 8000))), "limit of 52,000,000 pixels"),
+        ("upload", file_of(Image.new("I;16", (4000, 4000))), "limit is 13,000,000 pixels"),
         ("analogy", ROWS | {"c": {"row": 0}}, "needs a Matcher"),
     ],
 )
@@ -117,6 +123,53 @@ def test_only_its_own_page_is_answered(headers, status, client):
         assert response.status_code == status
         assert response.headers["cross-origin-resource-policy"] == "same-origin"
     assert client.post("/api/verify", json=ROWS, headers=headers).status_code == status
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 40])
+def test_a_float_tiff_is_read_or_doubted(scale, client, new_tiles):
+    tifffile.imwrite(buffer := io.BytesIO(), (new_tiles[0][0] + np.float32(1)) * np.float32(scale))
+    read = client.post("/api/upload", json={"data": base64.b64encode(buffer.getvalue()).decode()})
+    assert ("no contrast" in read.text) == (scale > 1)
+    assert (pixels(read) == new_tiles[0][0] + 1).all() == (scale < 1)
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("p1 front", [2, 0]),
+        ("Q", [1, 0]),
+        ("pan 30", [2]),
+        ("PAN=-30", [0]),
+        ("pan: 3", [0, 1, 2]),
+        ("pan", [0, 1, 2]),
+        ("head pose obl", [1]),
+        ("blique", [1]),
+        ("面", [2]),
+        ("ｐ１０", [0]),
+        ("pan 7", []),
+    ],
+)
+def test_the_closest_matches_are_found_first(query, rows):
+    factors = ("who", "head pose", "pan", "tilt", "letter")
+    table = [
+        ("p10", "front", "-30", "30", "q"),
+        ("p2", "oblique", "300", "7", "Q"),
+        ("p1", "front", "30", "0", "正面"),
+    ]
+    entries = [{"name": "x", "labels": dict(zip(factors, row, strict=True))} for row in table]
+    assert matching(entries, query) == [entries[row] for row in rows]
+
+
+def test_a_gallery_alone_shows_its_thumbnails(model, new_tiles):
+    X, y = new_tiles
+    gallery = unbraid.Gallery(model).add(X[:12], range(12), subjects=y.who[:12])
+    client = TestClient(create_app(gallery), base_url="http://127.0.0.1")
+    assert_array_equal(Image.open(io.BytesIO(client.get("/api/images/7.png").content)), X[7])
+    found = client.post("/api/identify", json={"image": {"row": 7}}).json()
+    assert found["subject"] == "s1-1"
+    assert "3 or more subjects" in found["notes"][0]
+    with pytest.raises(unbraid.InputError, match="Give some images"):
+        create_app(model)
 
 
 def test_uploads_are_bounded(client):

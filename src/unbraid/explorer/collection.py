@@ -71,9 +71,8 @@ class Collection:
     def ranges(self) -> dict[str, list[float]]:
         """The ends of each continuous factor."""
         continuous = self.model.continuous_ if isinstance(self.model, Disentangler) else []
-        return {
-            n: [float(x[0]), float(x[-1])] for n, x in self._settable.items() if n in continuous
-        }
+        steps = {name: each for name, each in self._settable.items() if name in continuous}
+        return {name: [float(each[0]), float(each[-1])] for name, each in steps.items()}
 
     def as_known(self, values: Mapping[str, Label]) -> dict[str, Label]:
         """The model's own labels, for the text that `values` shows them as."""
@@ -141,9 +140,8 @@ class Collection:
         model = self.model
         if not (isinstance(model, Disentangler) and model.draws_):
             return {}
-        return {
-            n: x for n, x in model.classes_.items() if n in self.factors and n != model.subject_
-        }
+        others = (name for name in self.factors if name != model.subject_)
+        return {name: model.classes_[name] for name in others if name in model.classes_}
 
 
 def _thumbnails_of(gallery: Gallery | None) -> Dataset:
