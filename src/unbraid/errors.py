@@ -31,6 +31,12 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     return shown if len(quoted) <= limit else f"{shown} and {len(quoted) - limit} more"
 
 
+def counted(count: int, plural: str) -> str:
+    """``1 query`` or ``2,000 queries``."""
+    singular = plural[:-3] + "y" if plural.endswith("ies") else plural.removesuffix("s")
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not one of ``choices``, and list them."""
     if value not in list(choices):

@@ -138,8 +138,11 @@ def test_a_mistake_gets_one_message_and_changes_no_file(refuses, command, messag
     refuses(command, message)
 
 
-def test_demo_writes_a_model_and_a_sheet(run, tmp_path):
-    assert "typeface code" in run("demo --out shown --max-steps 3").out
+def test_demo_writes_a_model_a_sheet_and_a_report(run, tmp_path):
+    shown = run("demo --out shown --max-steps 3")
+    assert "typeface code" in shown.out
+    assert shown.err.strip().endswith("shown/report.html")
+    assert "no fair test" not in (tmp_path / "shown/report.html").read_text("utf-8")
     assert list(unbraid.load("shown/letters.unbraid").groups_) == ["letter", "typeface", "rotation"]
     with Image.open("shown/swaps.png") as sheet:
         assert np.asarray(sheet).std() > 10

@@ -251,7 +251,7 @@ def test_labels_stay_text_on_a_narrow_screen_and_nothing_is_fetched_from_elsewhe
         page.get_by_text("Show more").click()
         expect(page.locator("#count")).to_have_text("96 of 96")
         page.keyboard.press("Escape")
-        page.get_by_label("Set <b>").select_option("顔?")
+        page.get_by_label("Set <b>").select_option("顔\\udcff")
         expect_drawn(page, model.edit(X[0], {"<b>$_$</b>": ODD_PLACES["right"]}), "#edited")
         assert page.locator("b, img[src=x]").count() == 0
         assert all(url.startswith((page.url, "data:")) for url in fetched)

@@ -3,13 +3,15 @@ import html
 import io
 import json
 import pickle
+import re
+from datetime import date
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import unbraid
-from tests.conftest import make_tiles, quick
+from tests.conftest import make_tiles, quick, quick_matcher
 from tests.pages.conftest import MARKUP, fits_the_screen
 from unbraid.evaluation.exhibits import FALSE_ACCEPTS
 
@@ -19,16 +21,33 @@ def result(model, new_tiles):
     return unbraid.evaluate(model, *new_tiles)
 
 
-def test_a_wrong_label_heads_the_worst_mistakes(model, new_tiles):
+def test_a_wrong_label_heads_the_worst_mistakes(model, new_tiles, result, page):
     X, y = new_tiles
-    grids = unbraid.evaluate(
-        model, X, y.assign(who=y.who.mask(y.index == 20, "s1-9"))
-    ).exhibits.grids
+    mislabelled = unbraid.evaluate(model, X, y.assign(who=y.who.mask(y.index == 20, "s1-9")))
+    grids = mislabelled.exhibits.grids
     for name in ("missed/who", "confused/who"):
         tiles = grids[name].tiles
         assert "#20" in [row[0].caption[-1] for row in tiles]
         assert [tile.caption[-1] for row in tiles for tile in row].count("#20") == 1
-    assert grids["confused/who"].tiles[0][0].mark == "wrong"
+    assert {row[0].mark for row in grids["confused/who"].tiles} == {"suspect", "wrong"}
+    assert (mislabelled.exhibits.suspects("who"), result.exhibits.suspects("who")) == (["#20"], [])
+
+    page.set_content(mislabelled.to_html(model_name="m.unbraid", data_name="new"))
+    assert page.title().startswith(f"m.unbraid on new, {mislabelled.exhibits.measured_on}")
+    assert (date.today() - mislabelled.exhibits.measured_on).days in (0, 1)
+    assert "#20 for who." in page.get_by_label("Verdict").inner_text()
+    assert page.locator(page.get_by_role("link").get_attribute("href")).count() == 1
+    suspects = page.locator(".suspect").all_inner_texts()
+    assert suspects == ["suspect: s1-9\nfits s1-3 better\n#20"] * 2
+
+
+def test_sources_are_labelled_and_show_a_change(result, new_tiles):
+    X, y = new_tiles
+    grid = result.exhibits.grids["swaps/place"]
+    rows = [(tile.pixels == X).all((1, 2)).argmax() for tile in grid.tiles[0][1:]]
+    assert [*grid.columns[1:]] == y.place[rows].tolist()
+    assert y.who[rows].is_unique
+    assert {*grid.rows[1:]} == {*y.place} - {*grid.columns}
 
 
 def test_exhibits_agree_with_the_verbs(result, model, new_tiles):
@@ -111,6 +130,55 @@ def test_the_page_needs_nothing_else_and_fits_a_phone(kind, request, page, new_t
     drawn = "changed as A changed into B" if kind == "matcher" else "redrawn with the place"
     assert drawn in page.inner_text("main")
     assert "The seed was 0" in page.inner_text("main")
+    assert page.title().startswith(f"{result.model} on 72 images, 2")
+    assert ("threshold are negative" in page.inner_text("main")) == (kind == "matcher")
+    plate = page.get_by_label("beside the real picture")  # Each heading is over its own column.
+    heading, picture = plate.get_by_text("input").first, plate.locator(".real").first
+    assert heading.bounding_box()["x"] == picture.bounding_box()["x"]
+
+
+def test_long_names_fit_a_phone_and_paper(page):
+    X, y = make_tiles(20)
+    names = ["identity_of_the_person_as_recorded_at_enrolment_by_the_front_desk", "左右の位置" * 7]
+    y = y.set_axis(names, axis=1).assign(**{"चमक " * 15: X.mean((1, 2))})
+    model = quick(subject=names[0], continuous=y.columns[2], drawing_steps=0).fit(X[:84], y[:84])
+    result = unbraid.evaluate(model, X[84:], y[84:])
+    page.set_content(result.to_html())
+    error = next(each.mean_error for each in result.factors.values() if each.mean_error)
+    assert f"is {error:.3g}, in its own units" in page.inner_text("main")
+
+    right_edges = "all => all.map(each => each.getBoundingClientRect().right)"
+    for width, media, shown in [
+        (375, "screen", ".figures th + td:first-of-type"),
+        (1024, "screen", ".figures td"),
+        (680, "print", "td, img"),  # A4, less its margins
+    ]:
+        page.set_viewport_size({"width": width, "height": 700})
+        page.emulate_media(media=media)
+        assert max(page.locator(shown).evaluate_all(right_edges)) <= width
+    kept = "all => all.map(h => getComputedStyle(h).breakAfter)"
+    assert {*page.locator("h2").evaluate_all(kept)} == {"avoid"}
+
+    cut_off = """svg => {
+        document.body.innerHTML = svg;
+        const frame = document.querySelector("svg").getBoundingClientRect();
+        return [...document.querySelectorAll("text")].filter(text => {
+            const { left, right, top } = text.getBoundingClientRect();
+            return left < frame.left - 2 || right > frame.right + 2 || top < frame.top - 2;
+        }).map(text => text.textContent);
+    }"""
+    charts = page.locator(".charts img").evaluate_all("all => all.map(each => each.src)")
+    for chart in charts:
+        assert page.evaluate(cut_off, base64.b64decode(chart.partition(",")[2]).decode()) == []
+
+
+def test_unnamed_pairs_and_a_single_step_read_as_english(tiles, page):
+    X, pairs = tiles[0], [(row, row + 1, row % 6 < 5) for row in range(95)]
+    matcher = quick_matcher(max_steps=1).fit(X, pairs=pairs)
+    page.set_content(unbraid.evaluate(matcher, X, pairs=pairs).to_html())
+    assert not re.findall(
+        r"\b1 (?:steps|images|values)|(?:in|of|same) pair\b", page.inner_text("main")
+    )
 
 
 @pytest.mark.filterwarnings("error")

@@ -66,6 +66,7 @@ def test_a_matcher_has_analogies_in_place_of_codes(matcher, new_tiles):
 @pytest.mark.parametrize("kind", ["png", "tiff", "webp", "avif"])
 def test_an_upload_is_read_as_a_file_on_disk_is(kind, client, model, new_tiles, tmp_path):
     (exif := Image.Exif())[0x0112] = 6
+    exif = exif.tobytes()  # Saving an AVIF takes the orientation out of the object.
     large = Image.fromarray(new_tiles[0][4]).resize((90, 60)).convert("RGB")
     large.save(path := tmp_path / f"a.{kind}", exif=exif)
     preview = client.post("/api/preview", json={"image": file_of(large, kind, exif=exif)})

@@ -11,6 +11,7 @@ from unbraid.cli.draw import save_figure
 from unbraid.cli.gallery import Queries, Stored, read_queries
 from unbraid.cli.show import note, show_json, show_records
 from unbraid.cli.writing import write_csv
+from unbraid.errors import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +79,8 @@ def cluster(
     write_csv(out, ["file", "group"], zip(dataset.names, groups, strict=True))
     sizes = np.bincount(groups)
     note(
-        f"Saved {out}: {len(groups)} {estimator.input_format_.noun} in {len(sizes)} groups. "
+        f"Saved {out}: {counted(len(groups), estimator.input_format_.noun)} in "
+        f"{counted(len(sizes), 'groups')}. "
         f"The largest has {sizes[0]}, and {(sizes == 1).sum()} have one."
     )
 

@@ -23,21 +23,22 @@ _DONORS = [
 
 
 def demo(
-    out: Annotated[Path, Option(help="The folder for the model and the sheet.")] = Path(
+    out: Annotated[Path, Option(help="The folder for the model, a sheet and a report.")] = Path(
         "unbraid-demo"
     ),
     max_steps: Annotated[int | None, Option(help="Steps to train for.")] = None,
 ) -> None:
-    """Separate letter, typeface and rotation in about two minutes, with no download."""
+    """Separate letter, typeface and rotation in under two minutes, with no download."""
     from unbraid.data.letters import letters
     from unbraid.evaluation.grids import swap_grid
     from unbraid.evaluation.sheets import draw_grid
     from unbraid.storage import atomic_write
 
     make_folder(out)
-    model_path, sheet_path = out / "letters.unbraid", out / "swaps.png"
-    check_output(model_path)
-    check_output(sheet_path)
+    paths = [out / name for name in ("letters.unbraid", "swaps.png", "report.html")]
+    for path in paths:
+        check_output(path)
+    model_path, sheet_path, report_path = paths
 
     data = letters()
     counts = ", ".join(f"{count} {name}s" for name, count in data.labels.nunique().items())
@@ -56,4 +57,8 @@ def demo(
     figure = draw_grid(swap_grid(model, sources, donors, ["typeface", "rotation"], headings))
     with atomic_write(sheet_path) as file:
         figure.savefig(file, format="png")
-    note(f"Saved {model_path}. Open {sheet_path} to see the swaps.")
+
+    result = unbraid.evaluate(model, data[data.labels.typeface.isin(unseen).to_numpy()])
+    result.to_html(report_path, model_name=model_path.name, data_name="its validation typefaces")
+    print(result.verdict.headline)
+    note(f"Saved {model_path} and {sheet_path}. Open the report: {report_path.resolve().as_uri()}")

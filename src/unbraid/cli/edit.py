@@ -9,7 +9,7 @@ import unbraid
 from unbraid.cli import options
 from unbraid.cli.show import note
 from unbraid.cli.writing import write_csv, write_npz
-from unbraid.errors import InputError
+from unbraid.errors import InputError, counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -54,7 +54,7 @@ def edit(
         options.make_folder((out / name).parent)
         with atomic_write(out / name) as file:
             file.write(as_png(estimator.input_format_.to_bytes(picture), profile))
-    note(f"Saved {len(dataset)} {'picture' if len(dataset) == 1 else 'pictures'} in {out}")
+    note(f"Saved {counted(len(dataset), 'pictures')} in {out}")
 
 
 def _save_arrays(
@@ -74,7 +74,7 @@ def _save_arrays(
         cells = zip(data.names, *labels.values(), strict=True)
         rows = ([*own, *vector] for own, vector in zip(cells, edited, strict=True))
         write_csv(out := like.with_suffix(".csv"), ["file", *labels, *parts], rows)
-    note(f"Saved {len(data)} {model.input_format_.noun} to {out}")
+    note(f"Saved {counted(len(data), model.input_format_.noun)} to {out}")
 
 
 def _values(assignments: list[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
 from unbraid.cli.show import note
 from unbraid.cli.writing import write_csv, write_npz
-from unbraid.errors import InputError
+from unbraid.errors import InputError, counted
 
 
 def encode(
@@ -55,7 +55,7 @@ def encode(
             write_csv(out, ["file", *estimator.get_feature_names_out()], rows)
         else:
             write_npz(out, {"names": names, **codes})
-        note(f"Saved the codes of {len(names)} {estimator.input_format_.noun} to {out}")
+        note(f"Saved the codes of {counted(len(names), estimator.input_format_.noun)} to {out}")
 
 
 def export(

@@ -12,7 +12,7 @@ from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
 from unbraid.cli.draw import save_figure
 from unbraid.cli.show import note, show_json, show_records
-from unbraid.errors import InputError
+from unbraid.errors import InputError, counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -153,10 +153,13 @@ def _changing(path: Path) -> Iterator["Gallery"]:
 
 def _save(gallery: "Gallery", path: Path, changes: str = "") -> None:
     gallery.save(path)
-    note(f"Saved {path}, with {len(gallery)} images{changes}")
+    note(f"Saved {path}, with {counted(len(gallery), 'images')}{changes}")
     if known := [str(subject) for subject in gallery.subjects if subject is not None]:
         unknown = len(gallery) - len(known)
-        note(f"It has {len(set(known))} subjects" + f"; {unknown} images have none" * bool(unknown))
+        note(
+            f"It has {counted(len(set(known)), 'subjects')}"
+            + f"; {counted(unknown, 'images')} without one" * bool(unknown)
+        )
 
 
 def _open(path: Path, model: Path | None) -> "Gallery":

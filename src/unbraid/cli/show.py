@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from unbraid.errors import listing
+from unbraid.errors import counted, listing
 
 if TYPE_CHECKING:
     from unbraid import Dataset, Summary
@@ -97,7 +97,7 @@ def describe_data(summary: "Summary", data: "Dataset") -> str:
         "images" if len(summary.shape) > 1 else "vectors",
         "x".join(map(str, summary.shape)),
     )
-    lines = [f"Read {summary.n_images} {kind} of {size}"]
+    lines = [f"Read {counted(summary.n_images, kind)} of {size}"]
     if data.columns and data.others is not None:
         lines.append(f"  Columns in the vectors: {listing(data.columns, limit=20)}")
         lines.append(f"  Columns left out of them: {listing(data.others.columns, limit=20)}")

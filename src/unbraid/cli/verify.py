@@ -101,7 +101,7 @@ def evaluate(
         )
     result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
     if report is not None:
-        result.to_html(report)
+        result.to_html(report, model_name=model.name, data_name=data.resolve().name)
         note(f"Saved {report}")
     if as_json:
         show_json(result.to_dict())

@@ -1,8 +1,7 @@
 """An evaluation's charts, as Matplotlib figures."""
 
-import textwrap
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from unbraid.data.factors import UNKNOWN
 from unbraid.evaluation.exhibits import FALSE_ACCEPTS, Mapped
 from unbraid.evaluation.result import Measurements
-from unbraid.evaluation.sheets import NotebookFigure, printable
-from unbraid.metrics.plane import plane
+from unbraid.evaluation.sheets import NotebookFigure, wrapped
+from unbraid.metrics.plane import plane, unit_square
 
 _STYLE = {
     "text.parse_math": False,  # Names are the user's own text.
@@ -26,6 +25,7 @@ _STYLE = {
 }
 _PANEL_INCHES = (3.2, 2.9)
 _MAPS_ACROSS, _MAX_KEYED = 3, 10
+_TITLE_LENGTH, _LINE_INCHES = 32, 0.17
 
 
 def draw_charts(result: Measurements) -> dict[str, Figure]:
@@ -46,8 +46,15 @@ def draw_charts(result: Measurements) -> dict[str, Figure]:
         for kind, (draw, names) in kinds.items():
             for name in names:
                 figure = charts[f"{kind}/{name}"] = NotebookFigure(_PANEL_INCHES)
-                draw(figure.add_subplot(title=_wrapped(name)), result, name)
+                draw(figure.add_subplot(), result, name)
+                _make_room(figure, [figure.suptitle(wrapped(name, _TITLE_LENGTH)).get_text()])
     return charts
+
+
+def _make_room(figure: Figure, texts: list[str], times: int = 1) -> None:
+    """Heighten it by the further lines of the longest text, so that its axes keep their size."""
+    more = max(text.count("\n") for text in texts)
+    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * more * times)
 
 
 def _heat_map(result: Measurements) -> Figure:
@@ -62,12 +69,12 @@ def _heat_map(result: Measurements) -> Figure:
         colour = "white" if cell.strength > 0.6 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour)
     tops = [
-        f"{_wrapped(name, 18)}\nchance {result.separation.by_chance(name)}"
-        for name in table.columns
+        f"{wrapped(name, 18)}\nchance {result.separation.by_chance(name)}" for name in table.columns
     ]
-    sides = [f"{name} {result.measure}" for name in table.index]
+    sides = [wrapped(f"{name} {result.measure}", 20) for name in table.index]
+    _make_room(figure, tops)
     axes.set_xticks(range(len(tops)), tops)
-    axes.set_yticks(range(len(sides)), [_wrapped(side, 20) for side in sides])
+    axes.set_yticks(range(len(sides)), sides)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.set_frame_on(False)
     return figure
@@ -75,12 +82,14 @@ def _heat_map(result: Measurements) -> Figure:
 
 def _map(mapped: Mapped, group: str) -> Figure:
     """One code's points, once for each factor."""
-    points, count = plane(mapped.codes[group]), len(mapped.sets)
+    points, count = unit_square(plane(mapped.codes[group])), len(mapped.sets)
     shape = -(-count // _MAPS_ACROSS), min(count, _MAPS_ACROSS)
     figure = NotebookFigure((_PANEL_INCHES[0] * shape[1], (_PANEL_INCHES[1] + 0.3) * shape[0]))
+    title = wrapped(f"The {group} code", _TITLE_LENGTH * shape[1])
+    _make_room(figure, [figure.suptitle(title, fontweight="bold").get_text()])
     for place, (name, sets) in enumerate(mapped.sets.items(), start=1):
         axes = figure.add_subplot(*shape, place, xticks=[], yticks=[], frame_on=False)
-        axes.set_title(_wrapped(f"{group} code, coloured by {name}"))
+        axes.set_title(wrapped(f"coloured by {name}", _TITLE_LENGTH), fontsize=9)
         classes, known = mapped.classes[name], sets != UNKNOWN
         palette = colormaps[
             "tab10" if (is_keyed := sets.max() < len(classes) <= _MAX_KEYED) else "tab20"
@@ -89,16 +98,13 @@ def _map(mapped: Mapped, group: str) -> Figure:
         axes.scatter(points[:, 0], points[:, 1], s=7, c=colours, linewidths=0)
         if is_keyed:
             keys = [axes.scatter([], [], s=14, color=palette(at)) for at in range(len(classes))]
-            labels = [_wrapped(str(label), 14) for label in classes]
+            labels = [wrapped(str(label), 14) for label in classes]
             spacing: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "fontsize": 7}
             axes.legend(
                 keys, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, **spacing
             )
+    _make_room(figure, [axes.get_title() for axes in figure.axes], times=shape[0])
     return figure
-
-
-def _wrapped(text: str, width: int = 34) -> str:
-    return textwrap.fill(printable(text), width)
 
 
 def _roc(axes: Axes, result: Measurements, name: str) -> None:
@@ -141,9 +147,14 @@ def _similarity(axes: Axes, result: Measurements, name: str) -> None:
 def _sensitivity(axes: Axes, result: Measurements, name: str) -> None:
     groups = result.exhibits.sensitivities[name]
     for row, shares in enumerate(groups.values()):
-        axes.scatter(shares, row + np.linspace(-0.3, 0.3, len(shares)), s=8, clip_on=False)
-    axes.set_yticks(range(len(groups)), [_wrapped(f"{group} units", 14) for group in groups])
-    axes.set(xlim=(0, 1), ylim=(len(groups) - 0.5, -0.5), xlabel="variance explained")
+        axes.scatter(shares, row + np.linspace(-0.15, 0.3, len(shares)), s=8, clip_on=False)
+    # Above each row, where a long name has the whole width.
+    names = [wrapped(f"{group} units", _TITLE_LENGTH + 8) for group in groups]
+    for row, text in enumerate(names):
+        axes.text(0.02, row - 0.2, text, va="bottom", fontsize=8)
+    axes.set_yticks([])
+    _make_room(cast(Figure, axes.figure), names, times=2 * len(groups))
+    axes.set(xlim=(0, 1), ylim=(len(groups) - 0.5, -0.7), xlabel="variance explained")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
@@ -152,4 +163,4 @@ def _training(axes: Axes, result: Measurements, name: str) -> None:
     axes.plot([each["step"] for each in history], [each[name] for each in history])
     axes.set(xlabel="step", ylabel="loss")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.figure.set_figheight(2)  # type: ignore[union-attr]
+    cast(Figure, axes.figure).set_figheight(2)

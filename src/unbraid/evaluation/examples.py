@@ -1,6 +1,6 @@
 """Which images a report shows. But for the worst mistakes, the choice ignores the scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.grids import Grid, Mark, Tile, morphlet_grid, swap_grid
 from unbraid.evaluation.redrawing import Trial
 from unbraid.evaluation.scoring import ScoredData
+from unbraid.evaluation.sources import plainest_rows
+from unbraid.evaluation.suspects import find_suspect
+from unbraid.fitting.pair_data import UNNAMED_PAIRS
 from unbraid.metrics import sample_rows
 
 _EXAMPLES, _HITS, _MISTAKES, _STOPS = 5, 6, 6, 9
@@ -35,24 +38,33 @@ def drawings(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
             yield "analogies", _analogies(scored, model, name, sources)
         return
     for name in (name for name in model.groups_ if name != model.subject_):
-        factor = scored.factors[name] if name in scored.pairs else None
-        anywhere = np.random.default_rng(1).permutation(len(scored.array))[:_EXAMPLES]
-        donors = one_of_each(factor, _EXAMPLES, seed=1) if factor else anywhere
-        headings = [_label(factor, row) for row in donors] if factor else ()
-        arrays = scored.array[sources], scored.array[donors]
-        yield f"swaps/{name}", swap_grid(model, *arrays, [name], headings)
+        shown = sources, np.random.default_rng(1).permutation(len(scored.array))[:_EXAMPLES]
+        if name in scored.pairs:
+            shown = _sources_and_donors(scored, name)
+        tops, sides = ([_value(scored, name, row) for row in rows] for rows in shown)
+        headings = (sides, tops) if any(tops + sides) else ((), ())
+        arrays = scored.array[shown[0]], scored.array[shown[1]]
+        yield f"swaps/{name}", swap_grid(model, *arrays, [name], *headings)
         if name in model.classes_:
-            yield f"traversals/{name}", _traversals(scored, model, name, sources)
+            yield f"traversals/{name}", _traversals(scored, model, name, shown[0])
+
+
+def _sources_and_donors(scored: ScoredData, name: str) -> tuple[Rows, Rows]:
+    """Several subjects at one value, and other subjects at other values."""
+    factor, rows = scored.factors[name], plainest_rows(scored, name)
+    subjects = scored.subject.sets if scored.subject else np.arange(len(scored.array))
+    at_start = factor.sets[rows] == np.bincount(factor.sets[rows]).argmax()
+    own, others = rows[at_start], rows[~at_start]
+    sources = own[np.sort(np.unique(subjects[own], return_index=True)[1])][:_EXAMPLES]
+    others = others[np.argsort(np.isin(subjects[others], subjects[sources]), kind="stable")]
+    donors = others[np.unique(factor.sets[others], return_index=True)[1]]
+    return sources, donors[spread(len(donors), _EXAMPLES)]
 
 
 def redrawn(scored: ScoredData, name: str, trials: list[Trial]) -> Grid:
     """Two subjects for each change that was judged, with the real picture beside the drawing."""
-    to_bytes, factor, tiles, sides = (
-        scored.model.input_format_.to_bytes,
-        scored.factors[name],
-        [],
-        [],
-    )
+    to_bytes, factor = scored.model.input_format_.to_bytes, scored.factors[name]
+    tiles, sides = [], []
     for sources, targets, drawn in trials:
         sides.append(f"{_label(factor, sources[0])} to {_label(factor, targets[0])}")
         tiles.append(
@@ -94,7 +106,7 @@ def _neighbours(scored: ScoredData, name: str) -> Grid:
             mark: Mark = "right" if is_match else "wrong" if differs else ""
             tiles[-1].append(_tile(scored, factor, candidates[at], mark, f"{scores[at]:.3f}"))
     columns = ["query", *map(str, range(1, len(tiles[0])))]
-    return Grid(f"The nearest images in {name}", tiles, columns)
+    return Grid(f"The nearest images{_within(name)}", tiles, columns)
 
 
 def _mistakes(scored: ScoredData, name: str, *, matching: bool) -> Grid:
@@ -108,13 +120,15 @@ def _mistakes(scored: ScoredData, name: str, *, matching: bool) -> Grid:
         mark: Mark = ""
         if scorer.calibration:
             mark = "right" if (score > scorer.calibration.threshold) == matching else "wrong"
-        columns.append((f"{score:.3f}", [_tile(scored, factor, row, mark) for row in rows]))
+        both = [_tile(scored, factor, row, mark) for row in rows]
+        if suspect := find_suspect(scored, name, np.array(rows)):
+            fits = f"fits {_label(factor, suspect.rival) or _name(scored, suspect.rival)} better"
+            both[rows.index(suspect.row)] = _tile(scored, factor, suspect.row, "suspect", fits)
+        columns.append((f"{score:.3f}", both))
         left = left[~(np.isin(pairs.first[left], rows) | np.isin(pairs.second[left], rows))]
-    title = (
-        "Matches in {} that score lowest" if matching else "Non-matches in {} that score highest"
-    )
+    title = "Matches{} that score lowest" if matching else "Non-matches{} that score highest"
     tiles = [[pair[side] for _, pair in columns] for side in (0, 1)]
-    return Grid(title.format(name), tiles, [score for score, _ in columns])
+    return Grid(title.format(_within(name)), tiles, [score for score, _ in columns])
 
 
 def _traversals(scored: ScoredData, model: Disentangler, name: str, sources: Rows) -> Grid:
@@ -122,8 +136,8 @@ def _traversals(scored: ScoredData, model: Disentangler, name: str, sources: Row
     values, to_bytes = [known[i] for i in spread(len(known), _STOPS)], model.input_format_.to_bytes
     drawn = to_bytes(model.traverse(scored.array[sources], name, values))
     tiles = [
-        [Tile(pixels, mark="real"), *map(Tile, row)]
-        for pixels, row in zip(to_bytes(scored.array[sources]), drawn, strict=True)
+        [_source(scored, source, [name]), *map(Tile, row)]
+        for source, row in zip(sources, drawn, strict=True)
     ]
     return Grid(f"Each input, drawn at values of {name}", tiles, ["input", *map(_text, values)])
 
@@ -131,11 +145,11 @@ def _traversals(scored: ScoredData, model: Disentangler, name: str, sources: Row
 def _analogies(scored: ScoredData, model: Matcher, name: str, sources: Rows) -> Grid:
     pairs = scored.pairs[name]
     chosen = np.random.default_rng(0).choice(np.flatnonzero(pairs.match), len(sources))
-    inputs = [scored.array[rows] for rows in (pairs.first[chosen], pairs.second[chosen], sources)]
-    to_bytes = model.input_format_.to_bytes
+    inputs = pairs.first[chosen], pairs.second[chosen], sources
+    drawn = model.input_format_.to_bytes(model.analogy(*(scored.array[rows] for rows in inputs)))
     tiles = [
-        [*(Tile(to_bytes(image), mark="real") for image in given), Tile(to_bytes(drawn))]
-        for *given, drawn in zip(*inputs, model.analogy(*inputs), strict=True)
+        [*(_source(scored, row, scored.factors) for row in rows), Tile(pixels)]
+        for *rows, pixels in zip(*inputs, drawn, strict=True)
     ]
     return Grid("C, changed as A changed into B", tiles, ["A", "B", "C", "drawn"])
 
@@ -143,9 +157,25 @@ def _analogies(scored: ScoredData, model: Matcher, name: str, sources: Rows) -> 
 def _tile(scored: ScoredData, factor: Factor, row: int, mark: Mark, *more: str) -> Tile:
     input_format = scored.model.input_format_
     pixels = input_format.to_bytes(scored.array[row]) if input_format.is_picture else None
+    return Tile(pixels, [*filter(None, [_label(factor, row), *more, _name(scored, row)])], mark)
+
+
+def _source(scored: ScoredData, row: int, factors: Iterable[str]) -> Tile:
+    caption = [*filter(None, (_value(scored, name, row) for name in factors))]
+    return Tile(scored.model.input_format_.to_bytes(scored.array[row]), caption, "real")
+
+
+def _name(scored: ScoredData, row: int) -> str:
     name = scored.names[row] if scored.names else str(row)
-    name = "#" * name.isdecimal() + name  # Alone it would read as a label.
-    return Tile(pixels, [*filter(None, [_label(factor, row), *more, name])], mark)
+    return "#" * name.isdecimal() + name  # Alone it would read as a label.
+
+
+def _within(name: str) -> str:
+    return "" if name == UNNAMED_PAIRS else f" in {name}"
+
+
+def _value(scored: ScoredData, name: str, row: int) -> str:
+    return _label(scored.factors[name], row) if name in scored.factors else ""
 
 
 def _label(factor: Factor, row: int) -> str:

@@ -1,6 +1,7 @@
 """What a report shows beside its figures, gathered so that it outlives the model and the data."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,17 @@ class Exhibits:
     history: list[dict[str, float]]
     settings: dict[str, Any]
     random_state: int | None  # as given; ``settings`` has the seed that was drawn from it
+    noun: str  # "images" or "rows"
+    folder: str | None  # the name of the one that the images were read from
+    measured_on: date
+
+    def suspects(self, factor: str) -> list[str]:
+        """The names of the images among the worst mistakes that fit another value better."""
+        grids = (self.grids.get(f"{kind}/{factor}") for kind in ("missed", "confused"))
+        tiles = (
+            t for grid in grids if grid for pair in zip(*grid.tiles, strict=True) for t in pair
+        )
+        return [*dict.fromkeys(tile.caption[-1] for tile in tiles if tile.mark == "suspect")]
 
 
 def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhibits:
@@ -79,6 +91,9 @@ def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhib
         model.history_,
         model.settings_,
         model._fitted_with["random_state"],
+        scored.noun,
+        scored.folder,
+        date.today(),
     )
 
 

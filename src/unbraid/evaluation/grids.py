@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from unbraid.data import Inputs
 from unbraid.errors import InputError, check_count
 from unbraid.estimators import Disentangler, Matcher
+from unbraid.fitting.supervision import FREE_GROUP
 
 Pixels: TypeAlias = NDArray[np.uint8]
-Mark: TypeAlias = Literal["", "real", "right", "wrong"]
+Mark: TypeAlias = Literal["", "real", "right", "wrong", "suspect"]
 _MORPHLETS_ACROSS = 12
 
 
@@ -44,6 +45,7 @@ def swap_grid(
     donors: Inputs,
     factors: Sequence[str],
     headings: Sequence[str] = (),
+    source_headings: Sequence[str] = (),
 ) -> Grid:
     """Sources along the top, donors down the side, and each source with each donor's factors."""
     to_bytes, sources = model.input_format_.to_bytes, model.as_array(sources)
@@ -51,8 +53,9 @@ def swap_grid(
     for donor in model.as_array(donors):
         drawn = to_bytes(model.swap(sources, donor[None], factors))
         tiles.append([Tile(to_bytes(donor), mark="real"), *map(Tile, drawn)])
-    title = f"The top row, redrawn with the {' and '.join(factors)} of the left column"
-    return Grid(title, tiles, rows=["", *headings] if headings else ())
+    names = " and ".join("unlabelled traits" if name == FREE_GROUP else name for name in factors)
+    tops, sides = (["", *each] if each else () for each in (source_headings, headings))
+    return Grid(f"The top row, redrawn with the {names} of the left column", tiles, tops, sides)
 
 
 def morphlet_grid(model: Matcher, count: int = 24, title: str = "") -> Grid:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from unbraid.errors import listing
+from unbraid.errors import counted, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.result import Figures, Job, Outcome
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.evaluation.summary import confounds
+from unbraid.fitting.pair_data import UNNAMED_PAIRS
 from unbraid.fitting.supervision import FREE_GROUP
 from unbraid.metrics import Cell
 
@@ -27,8 +28,9 @@ def matching(scored: ScoredData, figures: Figures) -> Job:
     if name is None:
         return _keeping(scored, figures)
     area, plain = figures.factors[name].verification.auroc, figures.unlearned or 0.5
+    within = "" if name == UNNAMED_PAIRS else f" in {name}"
     finding = (
-        f"two {scored.noun} that match in {name} outscore two that do not {area:.1%} of the time, "
+        f"two {scored.noun} that match{within} outscore two that do not {area:.1%} of the time, "
         f"against {plain:.1%} with no learning and 50% for a guess."
     )
     gain = (area - plain) / (1 - plain or 1)
@@ -117,14 +119,15 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, plain: 
     validated = model.validation_.cells.get(name, {}).get(name) if model.validation_ else None
     trained = len(model.classes_.get(model.subject_, [])) - len(model.held_out_subjects_)
     if steps < _FEW_STEPS:
-        return f"training took only {steps} step{'s' * (steps > 1)}. Raise max_steps."
+        return f"training took only {counted(steps, 'steps')}. Raise max_steps."
     if validated and validated.auroc > max(area + _DROP, _WORKED):
         return (
             "these inputs or labels are unlike those of training, since the model reached "
             f"{validated.auroc:.1%} on what it held out. Check the labels, crop and scale."
         )
     if 0 < trained < _FEW_TRAINED and not model._fitted.readout.is_fixed:
-        return f"it learned from only {trained} values of {model.subject_}. Give it more of them."
+        few = counted(trained, "values")
+        return f"it learned from only {few} of {model.subject_}. Give it more of them."
     if plain >= _WORKED:
         return "the raw values already tell these apart, so there is little to learn. Use those."
     remedy = "features='pretrained'" if model.input_format_.is_picture else "more data"

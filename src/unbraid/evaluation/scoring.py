@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unbraid.data import Dataset, Factor, Inputs, make_factors
 from unbraid.data.blocks import Array, Codes, take
 from unbraid.data.factors import Rows
+from unbraid.decoding import Files
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.fitting.inference import score_table
@@ -38,6 +39,7 @@ class ScoredData:
     pairs: dict[str, Comparisons]  # for the factors that can be measured
     scorers: dict[str, Scorer]  # for those of them that the model scores
     codes: Codes  # a Matcher has none
+    folder: str | None = None  # the name of the one that the images were read from
 
     @property
     def subject(self) -> Factor | None:
@@ -81,7 +83,9 @@ def score_data(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> 
             f"but this data has labels or pairs for {listing(compared)}."
         )
     names = X.names if isinstance(X, Dataset) else None
-    return ScoredData(model, array, names, factors, compared, scorers, codes)
+    files = X.files if isinstance(X, Dataset) else None
+    folder = files.folder.resolve().name if isinstance(files, Files) else None
+    return ScoredData(model, array, names, factors, compared, scorers, codes, folder)
 
 
 def _cosines(codes: Array, rows: Rows, columns: Rows) -> Array:

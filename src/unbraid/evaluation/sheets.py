@@ -1,6 +1,7 @@
 """Grids of pictures with headings, as Matplotlib figures."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,10 +15,12 @@ from unbraid.evaluation.grids import Grid, Pixels, Tile, in_rows
 
 _CONTACTS, _CONTACTS_ACROSS = 40, 10
 _CAPTION_LENGTH, _CAPTION_LINES, _LINE_INCHES = 16, 4, 0.14
+_HEADING_LENGTH = 14
 _FRAMES: dict[str, dict[str, object]] = {
     "real": {"color": "black"},
     "right": {"color": "tab:green", "linewidth": 3},
     "wrong": {"color": "tab:red", "linewidth": 3, "linestyle": ":"},
+    "suspect": {"color": "tab:orange", "linewidth": 4},
 }
 
 
@@ -37,7 +40,11 @@ def draw_grid(grid: Grid) -> Figure:
     tiles = grid.tiles
     lines = max(len(tile.caption) for row in tiles for tile in row)
     width = (len(tiles[0]) + bool(grid.rows)) * (1.1 if lines else 1)
-    figure = NotebookFigure((width, len(tiles) * (1 + _LINE_INCHES * lines) + 0.4))
+    title = wrapped(grid.title, max(_HEADING_LENGTH, int(10 * width)))
+    columns = [wrapped(heading, _HEADING_LENGTH) for heading in grid.columns]
+    above = title.count("\n") + max((heading.count("\n") for heading in columns), default=0)
+    height = len(tiles) * (1 + _LINE_INCHES * lines) + 0.4 + 0.18 * above
+    figure = NotebookFigure((width, height))
     axes = figure.subplots(len(tiles), len(tiles[0]), squeeze=False)
     for (row, column), cell in np.ndenumerate(axes):
         pixels, caption, mark = tiles[row][column]
@@ -46,14 +53,19 @@ def draw_grid(grid: Grid) -> Figure:
         cell.set_xlabel("\n".join(map(_shortened, caption)), fontsize=7, parse_math=False)
         if pixels is not None:
             cell.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="lanczos")
-    for cell, heading in zip(axes[0], grid.columns, strict=False):
-        cell.set_title(printable(heading), fontsize=9, parse_math=False)
+    for cell, heading in zip(axes[0], columns, strict=False):
+        cell.set_title(heading, fontsize=9, parse_math=False)
     for cell, heading in zip(axes[:, 0], grid.rows, strict=False):
         cell.set_ylabel(
-            printable(heading), fontsize=9, rotation=0, ha="right", va="center", parse_math=False
+            wrapped(heading, _HEADING_LENGTH),
+            fontsize=9,
+            rotation=0,
+            ha="right",
+            va="center",
+            parse_math=False,
         )
     if grid.title:
-        figure.suptitle(printable(grid.title), fontsize=11, parse_math=False)
+        figure.suptitle(title, fontsize=11, parse_math=False)
     return figure
 
 
@@ -102,6 +114,14 @@ def hit_sheet(
 def printable(text: str) -> str:
     """A file's name, and so a label taken from it, need not be valid text."""
     return text.encode(errors="replace").decode()
+
+
+def wrapped(text: str, width: int) -> str:
+    """In lines of about so many Latin letters. Those of Asia's scripts are up to twice as wide."""
+    text = printable(text)
+    n_wide = sum(letter >= "\N{DEVANAGARI SIGN INVERTED CANDRABINDU}" for letter in text)
+    width = width * len(text) // (len(text) + n_wide) if text else width
+    return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
 
 
 def _shortened(name: str) -> str:

@@ -14,7 +14,7 @@ from sklearn.metrics import mutual_info_score
 from unbraid.catalogue.duplicates import first_copies
 from unbraid.data import Dataset, Factor, label_table, make_factors, pair_arrays
 from unbraid.data.factors import UNKNOWN, Label, Rows
-from unbraid.errors import InputError
+from unbraid.errors import InputError, counted
 
 _CONFOUNDED = 0.5
 _MIN_SHARED_ROWS = 10
@@ -59,7 +59,8 @@ class Summary:
     def _repr_html_(self) -> str:
         rows = {name: vars(f) | {"counts": len(f.counts)} for name, f in self.factors.items()}
         table = pd.DataFrame(rows).T.rename(columns={"counts": "values"}).to_html()
-        lines = [f"{self.n_images} inputs of shape {self.shape}; {len(self.skipped)} skipped."]
+        inputs = counted(self.n_images, "inputs")
+        lines = [f"{inputs} of shape {self.shape}; {len(self.skipped)} skipped."]
         lines += [f"{' and '.join(each.factors)} are confounded." for each in self.confounds]
         lines += [f"{len(self.duplicates)} sets of exact duplicates."] * bool(self.duplicates)
         return f"<p>{html.escape(' '.join(lines))}</p>{table}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unbraid.errors import listing
+from unbraid.errors import counted, listing
 from unbraid.evaluation import jobs
 from unbraid.evaluation.overlap import Overlap
 from unbraid.evaluation.result import OUTCOMES, Figures, Job, Outcome, Verdict
@@ -70,7 +70,7 @@ def _caveats(scored: ScoredData, figures: Figures) -> Iterator[str]:
         yield f"With so few values of {subject} ({table.n_subjects}), every figure is rough."
     for name, factor in figures.factors.items():
         if alone := factor.retrieval.n_unmatched:
-            yield f"Recall at 1 for {name} leaves out {alone} queries that have no match to find."
+            yield f"Recall at 1 for {name} leaves out {counted(alone, 'queries')} with no match."
         stored, found = scored.scorers[name].calibration, factor.false_accepts
         if stored and found and found > _LOOSE * stored.false_accept_rate:
             yield (

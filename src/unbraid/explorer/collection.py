@@ -26,7 +26,7 @@ from unbraid.explorer.finding import Entry
 from unbraid.explorer.requests import Source
 from unbraid.explorer.uploads import read_upload
 from unbraid.metrics.comparisons import at_most
-from unbraid.metrics.plane import plane
+from unbraid.metrics.plane import plane, unit_square
 
 _MAPPED, _SUSPECTS = 1000, 60
 
@@ -114,9 +114,7 @@ class Collection:
         if factor not in self._maps:
             rows = at_most(np.arange(len(self.array)), _MAPPED)
             found = plane(as_points(index_of(self.model, factor, take(self.array, rows))).numpy())
-            middle = (found.min(0) + found.max(0)) / 2
-            found = 0.5 + (found - middle) / (np.ptp(found, axis=0).max() or 1)
-            places = zip(rows, found.astype(float).round(4).tolist(), strict=True)
+            places = zip(rows, unit_square(found).round(4).tolist(), strict=True)
             self._maps[factor] = [self.entries[row] | {"x": x, "y": y} for row, (x, y) in places]
         return self._maps[factor]
 

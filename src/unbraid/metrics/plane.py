@@ -10,6 +10,7 @@ from unbraid.data.blocks import Array
 from unbraid.metrics.comparisons import unit_rows
 
 _COMPONENTS, _FLAT, _MIN_ROWS = 30, 0.8, 100
+_JITTER = 0.015
 
 
 def plane(codes: NDArray[Any]) -> Array:
@@ -23,3 +24,10 @@ def plane(codes: NDArray[Any]) -> Array:
 
     with threadpool_limits(1):
         return np.asarray(TSNE(max_iter=400, random_state=0).fit_transform(points))
+
+
+def unit_square(points: Array) -> Array:
+    """The points from 0 to 1, each moved a little: a clean code puts many on one spot."""
+    middle, side = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0).max() or 1
+    jitter = np.random.default_rng(0).uniform(-_JITTER, _JITTER, points.shape)
+    return np.asarray(0.5 + (1 - 2 * _JITTER) * (points - middle) / side + jitter)

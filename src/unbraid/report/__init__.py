@@ -30,11 +30,20 @@ class Evaluation(Measurements):
         grids = self.exhibits.grids if self.exhibits.has_pictures else {}
         return draw_charts(self) | {name: draw_grid(grid) for name, grid in grids.items()}
 
-    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The report, as one page that needs no other file. Also written to ``path``, if given."""
+    def to_html(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        model_name: str | None = None,
+        data_name: str | None = None,
+    ) -> str:
+        """The report, as one page that needs no other file. Also written to ``path``, if given.
+
+        The names go in its title, in place of the model's kind and the data's folder or size.
+        """
         from unbraid.report.page import render
 
-        page = render(self)
+        page = render(self, model_name, data_name)
         if path is not None:
             with atomic_write(path) as file:
                 file.write(page.encode())

@@ -11,15 +11,25 @@ from matplotlib import colormaps, colors, rc_context
 from matplotlib.figure import Figure
 
 from unbraid.data.pictures import as_png
+from unbraid.errors import counted
 from unbraid.evaluation import Measurements
 from unbraid.evaluation.charts import draw_charts
 from unbraid.evaluation.grids import Pixels
 from unbraid.evaluation.sheets import printable
+from unbraid.fitting.pair_data import UNNAMED_PAIRS
 
 
-def render(result: Measurements) -> str:
-    settings = json.dumps(result.exhibits.settings, indent=2, ensure_ascii=False)
-    return fill("report.html", result=result, charts=draw_charts(result), settings=settings)
+def render(result: Measurements, model_name: str | None, data_name: str | None) -> str:
+    exhibits = result.exhibits
+    data = data_name or exhibits.folder or counted(result.separation.n_images, exhibits.noun)
+    return fill(
+        "report.html",
+        title=f"{model_name or result.model} on {data}, {exhibits.measured_on}",
+        result=result,
+        charts=draw_charts(result),
+        settings=json.dumps(exhibits.settings, indent=2, ensure_ascii=False),
+        unnamed=UNNAMED_PAIRS,
+    )
 
 
 def fill(template: str, **values: object) -> str:
@@ -32,6 +42,7 @@ def fill(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"png": _png, "svg": _svg, "shade": _shade, "percent": _percent}
+    environment.filters["counted"] = counted
     return printable(environment.get_template(template).render(values, version=version("unbraid")))
 
 

@@ -6,7 +6,12 @@ import { choose, chosen, follow, remembered } from "./state.js";
 import { task } from "./tasks.js";
 
 const NEIGHBOURS = 8;
-const claim = ({ factor, match }) => `${match ? "✓ Same" : "✗ Different"} ${factor}`;
+const UNNAMED = "pair"; // The factor of a model that was only given pairs.
+
+function claim({ factor, match }) {
+  if (factor === UNNAMED) return match ? "✓ A match" : "✗ Not a match";
+  return `${match ? "✓ Same" : "✗ Different"} ${factor}`;
+}
 
 const judge = task(find("#matching"), async () => {
   const [a, b] = [chosen.a, chosen.b].map(sourceOf);
@@ -33,7 +38,8 @@ const search = task(find("#searching"), async () => {
       if (Object.hasOwn(hit.labels, factor)) lines.push(hit.labels[factor]);
       return tile(hit, lines, () => choose("b", hit));
     });
-    return [element("h3", {}, `By ${factor}`), element("div", { className: "tiles" }, ...tiles)];
+    const heading = factor === UNNAMED ? "" : element("h3", {}, `By ${factor}`);
+    return [heading, element("div", { className: "tiles" }, ...tiles)];
   });
   find("#neighbours").replaceChildren(...parts);
 });
