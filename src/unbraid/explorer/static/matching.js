@@ -48,9 +48,10 @@ const identify = task(find("#identifying"), async () => {
   const body = { image: sourceOf(chosen.a), false_match_rate: +find("#rate").value };
   const { subject, score, threshold, candidates, notes } = await post("identify", body);
   const isKnown = subject !== null;
+  const kind = Number.isNaN(+subject) ? "" : `${model.gallery.factor} `; // A number alone is no name.
   find("#who").className = isKnown ? "match" : "";
   find("#who").replaceChildren(
-    element("strong", {}, isKnown ? `✓ A is ${subject}` : "✗ A is nobody in the gallery"),
+    element("strong", {}, isKnown ? `✓ A is ${kind}${subject}` : "✗ A is nobody in the gallery"),
     element("span", {}, against(score, threshold)),
     element("span", { className: "notes" }, notes.join(" ")),
   );
