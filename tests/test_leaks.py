@@ -75,6 +75,6 @@ def test_the_mlp_follows_the_gradient_of_each_factors_cross_entropy():
     scores = (torch.tensor(inputs) @ first).relu() @ second[:-1] + second[-1]
     logs = torch.cat([part.log_softmax(1) for part in scores.split([2, 3], dim=1)], dim=1)
     (-(logs * torch.tensor(targets)).sum() / 5).backward()
-    found = _gradients(weights, inputs, targets, np.array([0, 0, 2, 2, 2]))
+    found = _gradients(weights, inputs, targets, np.eye(2)[[0, 0, 1, 1, 1]])
     for ours, theirs in zip(found, (first, second), strict=True):
         np.testing.assert_allclose(ours, theirs.grad, atol=1e-6)

@@ -115,7 +115,7 @@ def test_a_planted_leak_spoils_the_verdict(model, result, new_tiles):
 
 def test_a_renderer_that_copies_did_not_work(model, result, new_tiles, monkeypatch):
     assert result.redrawing["place"].change > 0.8
-    monkeypatch.setattr(type(model), "swap", lambda self, A, B, factor: A)
+    monkeypatch.setattr(type(model), "edit", lambda self, X, values: X)
     found = unbraid.evaluate(model, *new_tiles)
     assert found.redrawing["place"].change == pytest.approx(0, abs=1e-6)
     assert found.verdict.jobs["redrawing"].outcome == "failed"

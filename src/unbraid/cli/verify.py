@@ -99,7 +99,7 @@ def evaluate(
         ranked = options.read_data(
             context, estimator, source=gallery, labels=gallery_labels, pairs=None
         )
-    result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked)
+    result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked, callback=note)
     if report is not None:
         result.to_html(report, model_name=model.name, data_name=data.resolve().name)
         note(f"Saved {report}")

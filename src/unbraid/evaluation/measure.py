@@ -1,5 +1,6 @@
 """The figures of a model on labelled data."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,18 @@ from unbraid.metrics import (
 from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 
 
-def measure(model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any) -> Measurements:
+def measure(
+    model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any, callback: Callable[[str], object]
+) -> Measurements:
+    callback("Encoding")
     scored = score_data(model, X, y, pairs)
+    callback("Matching")
     own = {name: _evaluate_factor(scored, name) for name in scored.scorers}
+    callback("Probing")
     table = Separation(
         _cells(scored), len(scored.array), scored.subject.n_values if scored.subject else 0
     )
+    callback("Drawing the figures")
     seen, trials = find_overlap(scored), draw_trials(scored)
     figures = Figures(
         model.subject_,

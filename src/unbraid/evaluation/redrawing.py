@@ -61,11 +61,15 @@ def judge_trials(scored: ScoredData, trials: list[Trial]) -> Redrawing:
 
 
 def _draw(scored: ScoredData, name: str, sources: Rows, targets: Rows) -> NDArray[Any]:
-    """The change is shown to the model by another subject, so it never sees the target."""
+    """The change is named to the model, or shown by another subject. It never sees the target."""
     own, before, after = (scored.array[x] for x in (sources, *np.roll([sources, targets], 1, 1)))
     if isinstance(scored.model, Matcher):
         return scored.model.analogy(before, after, own)
-    return scored.model.swap(own, after, name)
+    factor, model = scored.factors[name], scored.model
+    known = {str(value): value for value in model.classes_.get(name, [])}
+    if (value := known.get(str(factor.classes[factor.labels[targets[0]]]))) is None:
+        return model.swap(own, after, name)
+    return model.edit(own, {name: value})
 
 
 def _changes(scored: ScoredData, subjects: Rows, name: str, conditions: list[str]) -> list[Rows]:

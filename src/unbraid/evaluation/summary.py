@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import entropy
-from sklearn.metrics import mutual_info_score
 
 from unbraid.catalogue.duplicates import first_copies
 from unbraid.data import Dataset, Factor, label_table, make_factors, pair_arrays
@@ -113,6 +111,12 @@ def _shared(a: Rows, b: Rows) -> float:
     a, b = a[known], b[known]
     if len(a) < _MIN_SHARED_ROWS:
         return 0.0
-    chance = mutual_info_score(a, np.random.default_rng(0).permutation(b))
-    room = min(entropy(np.bincount(a)), entropy(np.bincount(b))) - chance
-    return float((mutual_info_score(a, b) - chance) / room) if room > 0.05 else 0.0
+    shuffled, own = np.random.default_rng(0).permutation(b), [_entropy(a), _entropy(b)]
+    found, chance = (sum(own) - _entropy(a * (b.max() + 1) + each) for each in (b, shuffled))
+    room = min(own) - chance
+    return (found - chance) / room if room > 0.05 else 0.0
+
+
+def _entropy(values: Rows) -> float:
+    shares = np.unique(values, return_counts=True)[1] / len(values)
+    return float(-shares @ np.log(shares))

@@ -1,5 +1,6 @@
 """How far drawings are from real pictures, without a pretrained model."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,33 @@ def judge(source: NDArray[Any], drawn: NDArray[Any], real: NDArray[Any]) -> tupl
     and ideally 1. Distance is from the real picture, where 1 is another subject's. Sharpness is the
     drawings' fine detail, where 1 is the real pictures'.
     """
-    before, after, goal = (_features(x)[0].reshape(len(x), -1) for x in (source, drawn, real))
-    others = (goal - before).sum(0) - (goal - before)
-    made, needed = (float(((each - before) * others).sum()) for each in (after, goal))
+    # A head drifts between two shots. A drawing need not, unless the drift is the change itself.
+    still = source, _aligned(drawn, source), _aligned(real, source)
+    changes = [
+        made / needed
+        for made, needed in (_moved(source, drawn, real), _moved(*still))
+        if needed > 0
+    ]
     distance = picture_distance(drawn, real) * (len(real) - 1) / len(real)
-    return made / needed if needed > 0 else 1.0, distance, _detail(drawn) / (_detail(real) or 1)
+    return max(changes, default=1.0), distance, _detail(drawn) / (_detail(real) or 1)
+
+
+def _moved(*pictures: NDArray[Any]) -> list[float]:
+    """How far the second and the third lie from the first, along the other rows' real change."""
+    before, after, goal = (_features(each)[0].reshape(len(each), -1) for each in pictures)
+    others = (goal - before).sum(0) - (goal - before)
+    return [float(((each - before) * others).sum()) for each in (after, goal)]
+
+
+def _aligned(pictures: NDArray[Any], onto: NDArray[Any]) -> NDArray[Any]:
+    """Each shifted by up to an eighth of its side, to where it differs least."""
+    height, width = pictures.shape[2:]
+    reach, step = min(height, width) // 8, 1 + min(height, width) // 96
+    padded = np.pad(pictures, [(0, 0), (0, 0), (reach, reach), (reach, reach)], mode="edge")
+    corners = product(range(reach % step, 2 * reach + 1, step), repeat=2)
+    shifted = [padded[..., top : top + height, left : left + width] for top, left in corners]
+    best = np.argmin([np.abs(each - onto).mean((1, 2, 3)) for each in shifted], axis=0)
+    return np.stack([shifted[at][row] for row, at in enumerate(best)])
 
 
 def _detail(pictures: NDArray[Any]) -> float:

@@ -16,7 +16,8 @@ Labels: TypeAlias = Mapping[str, Rows]  # by factor: each row's class, or UNKNOW
 MAX_FITTING_ROWS = 2000
 _SHRINKAGE = 1e-3  # of a standardised unit's variance
 _HIDDEN, _BATCH, _RATE, _DECAY = 128, 128, 1e-2, 1e-4
-_PASSES, _MIN_STEPS, _MAX_STEPS = 40, 60, 300
+_LOG_RANGE = 50  # Smaller odds would soon be subnormal numbers, which are slow.
+_PASSES, _MIN_STEPS, _MAX_STEPS = 25, 60, 300
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,11 @@ def _mlp(inputs: Array, targets: Array, factors: Rows) -> tuple[Array, Array]:
         np.zeros((_HIDDEN + 1, len(factors)), np.float32),
     ]
     firsts, seconds = ([np.zeros_like(each) for each in weights] for _ in range(2))
+    heads = (factors[:, None] == np.unique(factors)).astype(np.float32)
     steps = int(np.clip(_PASSES * len(inputs) / _BATCH, _MIN_STEPS, _MAX_STEPS))
     for step in range(1, steps + 1):
-        batch = rng.permutation(len(inputs))[:_BATCH]
-        gradients = _gradients(weights, inputs[batch], targets[batch], factors)
+        batch = rng.integers(len(inputs), size=_BATCH)
+        gradients = _gradients(weights, inputs[batch], targets[batch], heads)
         rate = _RATE * min(1, 2 - 2 * step / steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
         for weight, gradient, first, second in zip(
             weights, gradients, firsts, seconds, strict=True
@@ -104,12 +106,13 @@ def _mlp(inputs: Array, targets: Array, factors: Rows) -> tuple[Array, Array]:
     return weights[0], weights[1]
 
 
-def _gradients(weights: list[Array], inputs: Array, targets: Array, factors: Rows) -> list[Array]:
-    """Of the mean loss. A row adds nothing for a factor whose label it lacks."""
-    _, starts, head = np.unique(factors, return_index=True, return_inverse=True)
+def _gradients(weights: list[Array], inputs: Array, targets: Array, heads: Array) -> list[Array]:
+    """Of the mean loss. A row adds nothing for a factor whose label it lacks.
+
+    ``heads``, (outputs, factors), marks each output's factor.
+    """
     hidden = _with_ones(np.maximum(inputs @ weights[0], 0))
     scores = hidden @ weights[1]
-    odds = np.exp(scores - np.maximum.reduceat(scores, starts, axis=1)[:, head])
-    known = np.add.reduceat(targets, starts, axis=1)
-    error = (odds * (known / np.add.reduceat(odds, starts, axis=1))[:, head] - targets) / len(odds)
+    odds = np.exp((scores - scores.max(1, keepdims=True)).clip(min=-_LOG_RANGE))
+    error = (odds * ((targets @ heads) / (odds @ heads) @ heads.T) - targets) / len(odds)
     return [inputs.T @ (error @ weights[1][:-1].T * (hidden[:, :-1] > 0)), hidden.T @ error]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import auc, roc_curve
 
 
 @dataclass(frozen=True)
@@ -17,11 +16,17 @@ class Roc:
     true_accepts_at_1_percent: float  # at no more than 1% false accepts
 
 
+def roc_curve(scores: NDArray[Any], match: NDArray[np.bool_]) -> list[NDArray[np.float64]]:
+    """False and true accepts at every threshold. Plain sorts are many times faster than ranks."""
+    sides, levels = (np.sort(scores[~match]), np.sort(scores[match])), np.unique(scores)
+    return [np.append(0, len(side) - side.searchsorted(levels)[::-1]) / len(side) for side in sides]
+
+
 def roc(scores: NDArray[Any], match: NDArray[np.bool_]) -> Roc:
     """Higher scores should mean a match."""
-    false_accepts, true_accepts, _ = roc_curve(match, scores, drop_intermediate=False)
+    false_accepts, true_accepts = roc_curve(scores, match)
     return Roc(
-        float(auc(false_accepts, true_accepts)),
+        float(np.trapezoid(true_accepts, false_accepts)),
         float(np.interp(1, false_accepts + true_accepts, false_accepts)),
         float(true_accepts[false_accepts <= 0.01].max()),
     )

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from unbraid.data.blocks import take
 from unbraid.data.factors import Factor
@@ -17,7 +17,12 @@ def explained_variance(codes: NDArray[Any], factor: Factor) -> NDArray[np.float6
     It is an adjusted R², so a factor with many values gains nothing by chance.
     """
     rows = sample_rows(factor)
-    units, sets = pd.DataFrame(take(codes, rows), dtype=float), factor.sets[rows]
-    residuals = units - units.groupby(sets).transform("mean")
-    within = (residuals**2).sum() / (len(rows) - len(np.unique(sets)))
-    return (1 - within / units.var()).fillna(0).clip(0, 1).to_numpy()
+    units = take(codes, rows).astype(float)
+    units -= units.mean(0)
+    _, sets, counts = np.unique(factor.sets[rows], return_inverse=True, return_counts=True)
+    sums = csr_array((np.ones(len(rows)), (sets, np.arange(len(rows))))) @ units
+    total, between = np.square(units).sum(0), (np.square(sums) / counts[:, None]).sum(0)
+    if len(rows) == len(counts):
+        return np.zeros(len(total))
+    unexplained = 1 - between / np.where(total > 0, total, np.inf)
+    return np.asarray((1 - unexplained * (len(rows) - 1) / (len(rows) - len(counts))).clip(0, 1))

@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,7 @@ def evaluate(
     pairs: Any = None,
     across: str | None = None,
     gallery: GalleryArgument = None,
+    callback: Callable[[str], object] | None = None,
 ) -> Evaluation:
     """Measure a fitted model on labelled images, ideally of subjects that it never saw.
 
@@ -74,8 +76,9 @@ def evaluate(
 
     ``across`` or ``gallery`` adds a ``ranking``. Each image of ``X`` then ranks those of
     ``gallery``, or else of ``X``, less any that share its value of the factor ``across``.
-    ``gallery`` is a `Dataset`, a `Gallery`, or a tuple of images and labels.
+    ``gallery`` is a `Dataset`, a `Gallery`, or a tuple of images and labels. ``callback`` is
+    called with the name of each stage as it begins.
     """
     X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
-    measured = measure(model, X, y, pairs)
+    measured = measure(model, X, y, pairs, callback or str)
     return Evaluation(**vars(replace(measured, ranking=rank_queries(model, X, y, across, gallery))))
