@@ -156,8 +156,8 @@ def test_long_names_fit_a_phone_and_paper(page):
         page.set_viewport_size({"width": width, "height": 700})
         page.emulate_media(media=media)
         assert max(page.locator(shown).evaluate_all(right_edges)) <= width
-    kept = "all => all.map(h => getComputedStyle(h).breakAfter)"
-    assert {*page.locator("h2").evaluate_all(kept)} == {"avoid"}
+    kept = "all => all.map(heading => getComputedStyle(heading.parentElement).breakInside)"
+    assert {*page.locator("h2, h3").evaluate_all(kept)} == {"avoid"}
 
     cut_off = """svg => {
         document.body.innerHTML = svg;
