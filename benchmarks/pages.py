@@ -1,4 +1,4 @@
-"""The demo's sheet, and pictures of the report and the explorer on London's fold 0.
+"""The demo's sheet and report, and pictures of the report and the explorer on London's fold 0.
 
 python -m benchmarks.pages [demo report explorer] [--out DIR]
 
@@ -38,7 +38,9 @@ def demo(out: Path) -> None:
 
 def report(out: Path) -> None:
     test = datasets.split(datasets.london(), 0).test
-    html = unbraid.evaluate(unbraid.load(out / MODEL), test).to_html(out / "report.html")
+    html = unbraid.evaluate(unbraid.load(out / MODEL), test).to_html(
+        out / "report.html", model_name=MODEL, data_name="new people"
+    )
     with browser_page(1040, 1180) as page:
         page.set_content(html)
         page.screenshot(path=out / "report.png")
@@ -46,16 +48,17 @@ def report(out: Path) -> None:
 
 def explorer(out: Path) -> None:
     test = datasets.split(datasets.london(), 0).test
-    with TemporaryDirectory() as folder, browser_page(1040, 900) as page:
+    with TemporaryDirectory() as folder, browser_page(1040, 1060) as page:
         labels = {name: column.tolist() for name, column in test.labels.items()}
         np.savez(data := Path(folder, "london.npz"), images=test.images, **labels)
         command = [*UNBRAID, "explore", out / MODEL, data, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 page.goto(server.stdout.readline().strip())
-                for slot, row in (("A", 1), ("B", 18)):
+                for slot, row in (("A", 2), ("B", 18)):
                     page.get_by_label(f"Pick {slot}").first.click()
                     page.locator("#choices button").nth(row).click()
+                page.get_by_label("Set expression").select_option("smiling")
                 page.wait_for_timeout(3000)
                 page.screenshot(path=out / "explorer.png")
             finally:

@@ -60,6 +60,9 @@ def test_a_matcher_has_analogies_in_place_of_codes(matcher, new_tiles):
     client, X = client_for(matcher, *new_tiles), new_tiles[0]
     drawn = pixels(client.post("/api/analogy", json=ROWS | {"c": {"row": 12}}))
     assert_array_equal(drawn, matcher.analogy(X[0], X[8], X[12])[0].round())
+    points = client.get("/api/map").json()["points"]
+    places = np.array([[each["x"], each["y"]] for each in points]).reshape(12, 6, 2)
+    assert places.std(1).mean() < places.std((0, 1)).mean() / 2  # A subject's six lie together.
     assert "needs a Disentangler" in client.post("/api/encode", json={"image": {"row": 0}}).text
 
 
@@ -159,6 +162,19 @@ def test_the_closest_matches_are_found_first(query, rows):
     ]
     entries = [{"name": "x", "labels": dict(zip(factors, row, strict=True))} for row in table]
     assert matching(entries, query) == [entries[row] for row in rows]
+
+
+def test_numbers_are_set_as_the_page_lists_them(tiles):
+    X, y = tiles
+    y = y.assign(place=y.index % 3 * 30.0, light=X.mean((1, 2)))
+    model = quick(continuous="light").fit(X, y)
+    client = client_for(model, X, y)
+    about = client.get("/api/model").json()
+    assert about["values"] == {"place": ["0", "30", "60"]}
+    light = about["ranges"]["light"][1]
+    body = {"image": {"row": 0}, "values": {"place": "30", "light": str(light)}}
+    edited = model.edit(X[0], {"place": 30.0, "light": light})[0]
+    assert_array_equal(pixels(client.post("/api/edit", json=body)), edited.round())
 
 
 def test_a_gallery_alone_shows_its_thumbnails(model, new_tiles):

@@ -1,6 +1,5 @@
 """The images being explored, as the model sees them."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -73,11 +72,6 @@ class Collection:
         continuous = self.model.continuous_ if isinstance(self.model, Disentangler) else []
         steps = {name: each for name, each in self._settable.items() if name in continuous}
         return {name: [float(each[0]), float(each[-1])] for name, each in steps.items()}
-
-    def as_known(self, values: Mapping[str, Label]) -> dict[str, Label]:
-        """The model's own labels, for the text that `values` shows them as."""
-        known = {name: {_text(each): each for each in x} for name, x in self._settable.items()}
-        return {name: known.get(name, {}).get(str(value), value) for name, value in values.items()}
 
     def describe_gallery(self) -> dict[str, Any] | None:
         if self.gallery is None:

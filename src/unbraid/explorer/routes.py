@@ -139,8 +139,8 @@ def swap(images: Images, body: requests.Swap) -> dict[str, str]:
 @api.post("/edit")
 def edit(images: Images, body: requests.Edit) -> dict[str, str]:
     """An image, with each factor in ``values`` set to that value."""
-    model, values = _model(images, Disentangler), images.as_known(body.values)
-    return _drawing(images, model.edit(images.image(body.image), values, body.strength))
+    model = _model(images, Disentangler)
+    return _drawing(images, model.edit(images.image(body.image), body.values, body.strength))
 
 
 @api.post("/identify")

@@ -1,6 +1,6 @@
 // Making elements and words. Names and labels only ever become text nodes.
 
-import { address } from "./api.js";
+import { address, model } from "./api.js";
 
 export const find = (selector) => document.querySelector(selector);
 export const copy = (template) => find(template).content.firstElementChild.cloneNode(true);
@@ -24,10 +24,11 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 /** A picture over some lines and its name. With `onclick` it is a button. */
 export function tile(entry, lines, onclick) {
   const hasPicture = entry.data || entry.row !== undefined;
+  const [height, width] = model.shape; // so that nothing moves when it loads
   return element(
     onclick ? "button" : "span",
     { className: "tile", title: entry.name, ...(onclick && { type: "button", onclick }) },
-    hasPicture ? element("img", { loading: "lazy", src: address(entry), alt: "" }) : "",
+    hasPicture ? element("img", { loading: "lazy", width, height, src: address(entry), alt: "" }) : "",
     ...lines.map((line) => element("span", {}, line)),
     element("span", { className: "quiet" }, nameOf(entry)),
   );

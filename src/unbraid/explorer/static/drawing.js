@@ -5,9 +5,14 @@ import { copy, element, find, option } from "./dom.js";
 import { chosen, follow, remembered } from "./state.js";
 import { task } from "./tasks.js";
 
-const stem = ({ name }) => [...name.replace(/\.[a-z]\w{1,3}$/i, "")].slice(-24).join("");
-const fileName = (words) =>
-  `${[...words.join("-").replace(/[^\p{L}\p{M}\p{N}=_+-]+/gu, "-")].slice(0, 80).join("")}.png`;
+const WORD_LENGTH = 28;
+const NAME_LENGTH = 80; // Even in three-byte letters, it fits a file system's 255 bytes.
+const stem = ({ name }) => name.replace(/\.[a-z]\w{1,3}$/i, "");
+
+function fileName(words) {
+  const ends = words.map((word) => [...word].slice(-WORD_LENGTH).join(""));
+  return `${[...ends.join("-").replace(/[^\p{L}\p{M}\p{N}=_+-]+/gu, "-")].slice(0, NAME_LENGTH).join("")}.png`;
+}
 
 /** `describe` gives the route, its body, and the words that name the picture when it is saved. */
 function drawing(section, describe) {
