@@ -41,14 +41,14 @@ def report(out: Path) -> None:
     html = unbraid.evaluate(unbraid.load(out / MODEL), test).to_html(
         out / "report.html", model_name=MODEL, data_name="new people"
     )
-    with browser_page(1040, 1180) as page:
+    with browser_page(1040, 1030) as page:
         page.set_content(html)
         page.screenshot(path=out / "report.png")
 
 
 def explorer(out: Path) -> None:
     test = datasets.split(datasets.london(), 0).test
-    with TemporaryDirectory() as folder, browser_page(1040, 1060) as page:
+    with TemporaryDirectory() as folder, browser_page(1040, 1124) as page:
         labels = {name: column.tolist() for name, column in test.labels.items()}
         np.savez(data := Path(folder, "london.npz"), images=test.images, **labels)
         command = [*UNBRAID, "explore", out / MODEL, data, "--port", "0"]
