@@ -24,6 +24,7 @@ def test_from_folders_to_a_table_of_names(run, refuses):
     Path("new").mkdir()
     Path("data/s1-0/left_0.png").rename("new/known.png")
     Path("data/s1-1").rename("new/stranger")
+    assert "10 subjects; 6 " in run("index good.unbraid data --unknown s1-5 --out g").err
     assert "It has 11 subjects" in run("index good.unbraid data --out g").err
     run("rename g s1-0 =ann")
     run("merge g s1-2 s1-3 --into bob")

@@ -32,6 +32,7 @@ from unbraid.catalogue.scanning import keeping_subjects, scan
 from unbraid.catalogue.subjects import as_subject, subjects_of
 from unbraid.data import Inputs, Parts, survey
 from unbraid.data.factors import Label
+from unbraid.data.reader import Unknown, with_unknown
 from unbraid.errors import InputError, InputWarning, check_count, listing
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
@@ -167,6 +168,7 @@ class Gallery:
         pattern: str | None = None,
         *,
         labels: str | os.PathLike[str] | None = None,
+        unknown: Unknown | None = None,
         encoding: str | None = None,
         skip_bad: bool = False,
     ) -> Changes:
@@ -186,6 +188,7 @@ class Gallery:
             columns=self.model.input_format_.columns,
             skip_bad=skip_bad,
         )
+        data = data if unknown is None else with_unknown(data, unknown)
         parts = Parts(data, self._contents.index.item_format, skip_bad=skip_bad)
         subjects = subjects_of(data, None, len(data), self.model, self.factor)
         if labels is not None and all(subject is None for subject in subjects):

@@ -31,6 +31,7 @@ def index(
     factor: options.Factor = None,
     labels: options.Labels = None,
     pattern: options.Pattern = None,
+    unknown: options.Unknown = None,
     encoding: options.Encoding = None,
     skip_bad: options.SkipBad = False,
     thumbnails: Annotated[
@@ -60,7 +61,12 @@ def index(
             gallery = world.on_rank_zero(begin)  # The others need not be able to see its file.
             gallery.model.set_params(precision=precision or gallery.model.precision)
             changes = gallery.update(
-                data, pattern, labels=labels, encoding=encoding, skip_bad=skip_bad
+                data,
+                pattern,
+                labels=labels,
+                unknown=options.unknown_labels(unknown),
+                encoding=encoding,
+                skip_bad=skip_bad,
             )
         if world.leads:
             counts = ", ".join(f"{len(names)} {what}" for what, names in changes._asdict().items())

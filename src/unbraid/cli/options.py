@@ -111,7 +111,10 @@ def read_data(
     found |= {
         n: names(given.get(n)) for n in ("factors", "box", "landmarks", "columns", "pixel_range")
     }
-    found |= {"margin": given.get("crop_margin", 0.0), "unknown": _unknown(given.get("unknown"))}
+    found |= {
+        "margin": given.get("crop_margin", 0.0),
+        "unknown": unknown_labels(given.get("unknown")),
+    }
     if model is not None:
         fitted = model.input_format_
         found |= {"subject": model.subject_, "columns": fitted.columns, "pad": fitted.rules.pad}
@@ -121,7 +124,7 @@ def read_data(
     return unbraid.read(**found | arguments)
 
 
-def _unknown(text: str | None) -> list[str] | dict[str, list[str]] | None:
+def unknown_labels(text: str | None) -> list[str] | dict[str, list[str]] | None:
     """``-1,0`` for all factors, or ``id=-1,0,pose=?`` for each."""
     values = names(text)
     if not values or "=" not in values[0]:

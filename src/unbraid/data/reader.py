@@ -115,7 +115,7 @@ def read(
         columns=columns,
         skip_bad=skip_bad,
     )
-    data = _with_unknown(data, [] if unknown is None else unknown)
+    data = with_unknown(data, [] if unknown is None else unknown)
     data = replace(data, rules=Rules(ends, bool(pad), cropped=bool(cropping)))
     # Pixels come last, so that a mistake in a table shows before the slow part.
     return data if data.files is None else _with_pixels(data, size, skip_bad)
@@ -254,7 +254,7 @@ def _labelled(data: Dataset, table: pd.DataFrame) -> Dataset:
     return replace(data, labels=labels.reset_index(drop=True))
 
 
-def _with_unknown(data: Dataset, unknown: Unknown) -> Dataset:
+def with_unknown(data: Dataset, unknown: Unknown) -> Dataset:
     """With those labels missing, and a warning of any others that seem to stand for none."""
     labels, n_found = data.labels.copy(), 0
     by_factor = unknown if isinstance(unknown, Mapping) else dict.fromkeys(labels.columns, unknown)
