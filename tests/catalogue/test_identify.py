@@ -3,7 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
+import unbraid
 from tests.conftest import make_rolls, make_tiles, quick_matcher
+from tests.estimators.accelerator import simulated_accelerator
 from unbraid import Gallery, InputError, InputWarning, NeighborsClassifier
 from unbraid.catalogue.indexes import CosineIndex, MatcherIndex
 from unbraid.catalogue.open_set import OpenSet
@@ -104,6 +106,16 @@ def test_one_picture_each_and_a_matcher_of_two_sizes(model, new_tiles):
     with pytest.warns(InputWarning, match="same size"):
         found = Gallery(matcher).add(B[:9], range(9), subjects=[0, 1, 2] * 3).identify(A[:, ::2])
     assert_allclose(found.score, matcher.pairwise(A[:, ::2], B[:9]).max(1), atol=1e-3)
+
+
+def test_identify_runs_on_the_models_device(either, new_tiles, tmp_path):
+    X, y = new_tiles
+    either.save(tmp_path / "m")
+    expected = Gallery(either).add(X[::2], range(36), subjects=y[::2]).identify(X[1::2])
+    with simulated_accelerator():
+        model = unbraid.load(tmp_path / "m").set_params(device="auto")
+        found = Gallery(model).add(X[::2], range(36), subjects=y[::2]).identify(X[1::2])
+    assert_allclose(found.score, expected.score, atol=0.05)
 
 
 @pytest.mark.parametrize("outlier", [None, -1, "new"])
