@@ -21,7 +21,7 @@ def show_validation(model: "Disentangler | Matcher") -> None:
         return
     rows = f"{result.n_images} unseen {noun}"
     readout = model._fitted.readout
-    if result.n_subjects and model.classes_:
+    if result.n_subjects and (model.classes_ or isinstance(model, unbraid.Disentangler)):
         rows += f" of {result.n_subjects} held-out values of {model.subject_}"
     elif model.subject_ in model.classes_ and not readout.is_fixed:
         rows += f" of the training subjects ({model.subject_} has too few values to hold any out)"
