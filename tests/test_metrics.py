@@ -53,9 +53,10 @@ def test_few_subjects_give_a_safe_threshold_and_a_bound_that_holds():
     scores, match, _ = look_alikes(rng, 300, 2)
     plain, safe, covered = [], [], []
     for _ in range(40):
-        few, same, whose = look_alikes(rng, 5)
+        (few, same, whose), more = look_alikes(rng, 5), rng.choice(scores[~match], 125)
         for rates, subjects in ((plain, None), (safe, whose)):
-            calibration = calibrate(few, same, 0.01, True, subjects)
+            others = None if subjects is None else more
+            calibration = calibrate(few, same, 0.01, True, subjects, more_others=others)
             rates.append((scores[~match] > calibration.threshold).mean())
         covered.append(safe[-1] <= calibration.at_worst)
     assert np.mean(safe) < 0.02 < 0.03 < np.mean(plain)

@@ -61,7 +61,7 @@ def test_threshold_gives_no_more_than_the_stated_false_accepts_on_the_held_out_s
     result = model.verify(X[held][first], X[held][second])
     assert len(model.held_out_subjects_) == model.validation_.n_subjects == 12
     assert result.match.mean() <= 0.01 < model.calibration_["who"].at_worst
-    assert result.threshold < np.quantile(result.score, 0.99) + 0.2 * result.score.std()
+    assert model.calibration_["who"].true_accepts > 0.9
 
 
 def test_verify_shows_its_evidence_and_takes_a_threshold(model, new_tiles):

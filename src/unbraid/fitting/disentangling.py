@@ -64,9 +64,8 @@ class DisentanglingTask(Task[Encoder]):
         self.codes: Codes = {}  # of every row, once it is finished
         self.absent_means: Codes = {}  # of the classes that only an earlier fit met
 
-    def comparisons(self, name: str, rows: Rows) -> Comparisons:
-        factor = self.given.get(name) or self.factors[name]
-        return comparisons(factor.restricted_to(rows), self.factors[self.subject])
+    def known(self, name: str) -> Factor:
+        return self.given.get(name) or self.factors[name]
 
     def configure(
         self,

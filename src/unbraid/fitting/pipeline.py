@@ -22,6 +22,7 @@ from unbraid.fitting.rendering import fit_renderer, renderer_bytes
 from unbraid.fitting.run import Run
 from unbraid.fitting.task import Context, Fitted, Network, Task
 from unbraid.metrics import Separation, auroc, calibrate
+from unbraid.metrics.comparisons import non_matches
 from unbraid.models import Backbone, Scaling
 from unbraid.training import Stage, World, isolated, train
 from unbraid.training.world import using_world
@@ -142,13 +143,18 @@ def _read_out(task: Task[Network], network: Network, context: Context, rate: flo
             pairs = task.comparisons(name, np.arange(len(task.arrays[0])))
         if pairs.usable:
             scores[name] = task.scores(network, context, name, pairs)
-            owners = task.owners(pairs) if split.by_subject else None
+            owners, more = task.owners(pairs) if split.by_subject else None, None
+            if split.by_subject and name == task.subject:
+                # Held-out subjects have more look-alikes in training than among themselves.
+                crossed = non_matches(task.known(name), split.validation, split.train)
+                more = task.scores(network, context, name, crossed) if len(crossed.first) else None
             calibration[name] = calibrate(
                 scores[name],
                 pairs.match,
                 rate,
                 name in validated,
                 owners,
+                more_others=more,
                 balanced=name != task.usual,
             )
 

@@ -89,9 +89,13 @@ class Task(ABC, Generic[Network]):
         """How many of the rows a learned first layer could learn from."""
         return self.factors[self.usual].restricted_to(rows).n_matched if self.compared else 0
 
+    def known(self, name: str) -> Factor:
+        """The factor as it was given, without any guesses that training uses."""
+        return self.factors[name]
+
     def comparisons(self, name: str, rows: Rows) -> Comparisons:
         """The pairs of these rows by which a factor is calibrated."""
-        return comparisons(self.factors[name].restricted_to(rows), self.factors[self.subject])
+        return comparisons(self.known(name).restricted_to(rows), self.factors[self.subject])
 
     def owners(self, pairs: Comparisons) -> Rows:
         """The subjects of each pair's rows, (2, n)."""

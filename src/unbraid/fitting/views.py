@@ -31,7 +31,7 @@ def views_of(array: NDArray[Any], input_format: InputFormat, rows: Rows) -> list
 
 
 def _of_pictures(pictures: Tensor) -> list[Tensor]:
-    pictures = resize(pictures, reduced_shape(pictures.shape[1:], _SIDE)[1:])
+    pictures = resize(pictures, reduced_shape(pictures.shape[1:], _SIDE)[1:]).clamp(0, 1)
     coarse = resize(pictures, reduced_shape(pictures.shape[1:], _COARSE_SIDE)[1:])
     return [coarse, *map(_lines, (pictures, pictures.mT, _rings(pictures)))]
 

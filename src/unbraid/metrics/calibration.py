@@ -12,7 +12,7 @@ from unbraid.data.factors import Mask, Rows
 _QUANTILES = 1000
 # Few subjects seldom include two who look alike, so their quantile is too low. It is raised by
 # this many standard deviations of the non-matches, over the number of subjects to the power 1.5.
-_MARGIN = 5.0
+_MARGIN = 3.0
 _TAIL, _BLOCKS = 0.1, 20  # for the effective number of pairs
 
 
@@ -46,16 +46,20 @@ def calibrate(
     held_out: bool,
     subjects: Rows | None = None,
     *,
+    more_others: NDArray[Any] | None = None,
     balanced: bool = False,
 ) -> Calibration:
     """Fit to the scores of known pairs. A score above the threshold is a match.
 
     ``subjects``, (2, n), says whose the two rows of each pair are, if new subjects will be met in
-    use. A ``balanced`` threshold passes whatever is more likely a match than not, which suits a
-    question such as "the same expression?", where neither error is the worse.
+    use. ``more_others`` are the scores of further non-matches, for which the rate must hold too.
+    A ``balanced`` threshold passes whatever is more likely a match than not, which suits a question
+    such as "the same expression?", where neither error is the worse.
     """
     matches, others = scores[match], scores[~match]
     threshold = float(np.quantile(others, 1 - false_accept_rate, method="higher"))
+    if more_others is not None:
+        threshold = max(threshold, float(np.quantile(more_others, 1 - false_accept_rate)))
     owners = None if subjects is None else subjects[:, ~match]
     n_subjects = None if owners is None else len(np.unique(owners))
     slope, intercept = _curve(others, matches)

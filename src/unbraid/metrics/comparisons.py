@@ -11,7 +11,7 @@ from unbraid.data.factors import UNKNOWN, Factor, Mask, Rows
 
 MAX_ROWS = 1500  # about a million pairs
 MAX_SCORED_ROWS = 10_000  # for a share of rows, which is then good to a point
-_MIN_SETS = 100
+_MIN_SETS, _CROSSED_ROWS = 100, 400
 _BLOCK = 8192
 _TABLE_ROWS = 32
 
@@ -34,8 +34,11 @@ class Comparisons(NamedTuple):
 
     def renumbered(self) -> tuple[Rows, "Comparisons"]:
         """The rows that are in a pair, and the pairs as places among those."""
-        rows, places = np.unique([self.first, self.second], return_inverse=True)
-        return rows, self._replace(first=places[0], second=places[1])
+        used = np.zeros(max(self.first.max(), self.second.max()) + 1, dtype=bool)
+        used[self.first] = used[self.second] = True
+        places = used.cumsum(dtype=np.int32) - 1
+        pairs = self._replace(first=places[self.first], second=places[self.second])
+        return np.flatnonzero(used), pairs
 
     def thinned(self, count: int) -> "Comparisons":
         """At most so many matches, and as many non-matches."""
@@ -56,11 +59,9 @@ class Comparisons(NamedTuple):
 
     def cosines(self, codes: NDArray[Any], *, centred: bool = False) -> NDArray[np.float32]:
         """The cosine of each pair's codes, measured from their mean if ``centred``."""
-        used = np.zeros(len(codes), dtype=bool)
-        used[self.first] = used[self.second] = True
-        rows, position = take(codes, used).astype(np.float32), used.cumsum() - 1
+        used, (first, second, *_) = self.renumbered()
+        rows = take(codes, used).astype(np.float32)
         unit = unit_rows(rows - rows.mean(0) if centred else rows)
-        first, second = position[self.first], position[self.second]
         if len(unit) <= MAX_ROWS and len(first) > len(unit) ** 2 / 30:
             return np.asarray((unit @ unit.T)[first, second])
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(first), _BLOCK))
@@ -90,6 +91,14 @@ def comparisons(factor: Factor, subject: Factor | None = None) -> Comparisons:
             keep = strangers
     sampled = len(rows) < factor.set_sizes.sum()
     return Comparisons(first[keep], second[keep], match[keep], bool(sampled))
+
+
+def non_matches(factor: Factor, some: Rows, others: Rows) -> Comparisons:
+    """A sample of the pairs that are known to differ, with one row from each list."""
+    sides = (at_most(rows[factor.sets[rows] != UNKNOWN], _CROSSED_ROWS) for rows in (some, others))
+    first, second = (each.ravel() for each in np.meshgrid(*sides))
+    differ = factor.relate(first, second)[1]
+    return Comparisons(first[differ], second[differ], np.zeros(differ.sum(), dtype=bool))
 
 
 def at_most(rows: Rows, count: int) -> Rows:
