@@ -13,7 +13,7 @@ from unbraid.metrics import auroc
 from unbraid.metrics.comparisons import at_most
 from unbraid.metrics.mixing import agreement, neighbours
 
-_VALUES, _COMPONENTS, _MIXING_ROWS = 4096, 50, 5000
+_VALUES, _COMPONENTS, _MIXING_ROWS, _PAIRS = 4096, 50, 5000, 100_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Neighbourhood:
 
 def unlearned_auroc(scored: ScoredData, name: str) -> float:
     """The best cosine of the inputs: as they are, centred, or as half-whitened components."""
-    rows, pairs = scored.pairs[name].renumbered()
+    rows, pairs = scored.pairs[name].thinned(_PAIRS).renumbered()
     raw = _values(scored, rows)
     centred = raw - raw.mean(0)
     left, singular, _ = randomized_svd(centred, min(_COMPONENTS, *raw.shape), random_state=0)

@@ -98,8 +98,9 @@ class Task(ABC, Generic[Network]):
         return comparisons(self.known(name).restricted_to(rows), self.factors[self.subject])
 
     def owners(self, pairs: Comparisons) -> Rows:
-        """The subjects of each pair's rows, (2, n)."""
-        return self.factors[self.subject].sets[np.stack([pairs.first, pairs.second])]
+        """The subjects of each pair's rows, (2, n), in few bytes."""
+        sets = self.factors[self.subject].sets.astype(np.int32)
+        return np.stack([sets[pairs.first], sets[pairs.second]])
 
     @abstractmethod
     def configure(

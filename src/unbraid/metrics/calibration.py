@@ -13,7 +13,7 @@ _QUANTILES = 1000
 # Few subjects seldom include two who look alike, so their quantile is too low. It is raised by
 # this many standard deviations of the non-matches, over the number of subjects to the power 1.5.
 _MARGIN = 3.0
-_TAIL, _BLOCKS = 0.1, 20  # for the effective number of pairs
+_TAIL, _BLOCKS, _BOUNDING_PAIRS = 0.1, 20, 100_000  # for the effective number of pairs
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def calibrate(
     threshold = float(np.quantile(others, 1 - false_accept_rate, method="higher"))
     if more_others is not None:
         threshold = max(threshold, float(np.quantile(more_others, 1 - false_accept_rate)))
-    owners = None if subjects is None else subjects[:, ~match]
+    some = slice(None, None, 1 if subjects is None else 1 + len(others) // _BOUNDING_PAIRS)
+    owners = None if subjects is None else subjects[:, np.flatnonzero(~match)[some]]
     n_subjects = None if owners is None else len(np.unique(owners))
     slope, intercept = _curve(others, matches)
     if balanced:
@@ -69,7 +70,7 @@ def calibrate(
     elif n_subjects:
         raised = threshold + _MARGIN * others.std() / n_subjects**1.5
         threshold = float(max(threshold, min(raised, np.median(matches))))
-    accepted, count = (others > threshold).mean(), _effective_count(others, owners)
+    accepted, count = (others > threshold).mean(), _effective_count(others[some], owners)
     at_worst = float(betaincinv(accepted * count + 1, (1 - accepted) * count, 0.95))
     passed = float((matches > threshold).mean())
     return Calibration(

@@ -33,7 +33,7 @@ def auroc_interval(area: float, scores: NDArray[Any], pairs: Comparisons, blocks
     # Counts in fine bins stand for the ranks, which would need sorting anew for each block.
     edges = np.quantile(scores[pairs.match], np.linspace(0, 1, _BINS))
     keys = pairs.match * (_BINS + 1) + edges.searchsorted(scores, side="right")
-    first, second = blocks[pairs.first], blocks[pairs.second]
+    first, second = (blocks.astype(np.int8)[side] for side in pairs[:2])
     present, counts = np.union1d(first, second), np.bincount(keys, minlength=2 * (_BINS + 1))
     replicates = []
     for block in present:
