@@ -7,8 +7,10 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/unbraid demo
 
+# Many tests start a process, and some machines write no bytecode of their own accord.
 # The tests' models are too small to share among threads, so each core takes files of its own.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)

@@ -26,7 +26,6 @@ JOBS = [
     *(f"nuisance {name}" for name in ("cells", "london", "digits", "cars")),
     "photographs pku --folds 0 1 2",
     "photographs orl --folds 3",
-    "photographs london --folds 0",
     "ablations interactions",
     "sizes",
     "angles",

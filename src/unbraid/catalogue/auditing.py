@@ -91,6 +91,8 @@ def _wrong_labels(index: Index, subjects: Tensor) -> pd.DataFrame:
         own[rows == row] = own[followers].min()
         best[followers] = -torch.inf
     doubted = best > own
+    # A label whose one image is in doubt is no better label for another.
+    doubted &= is_alone | ~torch.isin(found.rows[:, 0], rows[is_alone & doubted])
     table = _table(rows[doubted], found.rows[doubted, 0], margin=(best - own)[doubted])
     return table.sort_values("margin", ascending=False, kind="stable", ignore_index=True)
 

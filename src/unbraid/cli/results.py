@@ -43,7 +43,7 @@ def suggest_pretrained(model: "Disentangler | Matcher") -> None:
     """Few subjects cannot teach a first layer what large pictures show."""
     shape, count = model.input_format_.shape, len(model.classes_.get(model.subject_, []))
     is_large = model.input_format_.is_picture and max(shape[:2]) >= _LARGE_SIDE
-    if model.features == "auto" and is_large and 0 < count < _FEW_SUBJECTS:
+    if model.features in (None, "auto") and is_large and 0 < count < _FEW_SUBJECTS:
         note("With large pictures of few subjects, --features pretrained often matches better.")
 
 

@@ -105,8 +105,8 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
     ) -> tuple[InputFormat, NDArray[Any]]:
         if self._previous(partial=partial):
             return self.input_format_, self.as_array(X)
-        features = getattr(self, "features", "auto")
-        side = None if features == "auto" else layer_for(features).side_to_read(features)
+        features = getattr(self, "features", None)
+        side = None if features in (None, "auto") else layer_for(features).side_to_read(features)
         return InputFormat.learn(X, size, side)
 
     def _run(

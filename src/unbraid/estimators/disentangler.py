@@ -214,9 +214,7 @@ class Disentangler(Drawing, Supervised):
         )
         if previous:
             supervision = supervision._replace(is_fixed=previous.readout.is_fixed)
-        task = DisentanglingTask(
-            array, input_format, supervision, completes=self.preset == "default"
-        )
+        task = DisentanglingTask(array, input_format, supervision, completes=self.preset != "paper")
         return self._adopt(self._run(task, run, partial=partial))
 
     def _adopt(self, fitted: Fitted[Encoder]) -> Self:
