@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task, subject_numbers
-from benchmarks.tables import print_headings, print_row, run_folds
+from benchmarks.tables import over_folds, print_headings, print_row, run_folds
 from unbraid import Matcher
 from unbraid.data import Augmentation
 from unbraid.metrics import auroc, retrieval, roc
@@ -78,7 +78,7 @@ def print_tables(out: Path) -> None:
 
 def _cell(key: str, values: pd.Series) -> str:
     style = ".1%" if key.endswith(SHARES) else ".0f" if key.endswith("seconds") else ".3f"
-    return f"{values.mean():{style}} ± {values.std():{style}} ({values[0]:{style}})"
+    return over_folds(values, style)
 
 
 def record(name: str, fold: int, out: Path) -> None:

@@ -44,14 +44,16 @@ def print_folds(out: Path, prefix: str, sets: Collection[str], style: Callable[[
     for name in sets:
         if paths := sorted(out.glob(f"{prefix}-{name}-*.json")):
             folds = pd.DataFrame([json.loads(path.read_text()) for path in paths])
-            columns[f"{name}, {len(folds)} folds"] = {k: _cell(folds[k], style(k)) for k in folds}
+            columns[f"{name}, {len(folds)} folds"] = {
+                k: over_folds(folds[k], style(k)) for k in folds
+            }
     table = pd.DataFrame(columns).astype(object).fillna("")
     print_headings("", *table)
     for key, row in table.iterrows():
         print_row(str(key), *row)
 
 
-def _cell(values: pd.Series, style: str) -> str:
+def over_folds(values: pd.Series, style: str) -> str:
     spread = f" ± {values.std():{style}} ({values[0]:{style}})"
     return f"{values.mean():{style}}" + spread * (len(values) > 1)
 

@@ -130,7 +130,7 @@ def trained_rows(
     if factor != model._factor(None):
         return torch.zeros(len(subjects), dtype=torch.bool)
     known = model._fitted.readout.digests
-    seen = {*map(str, model.classes_.get(factor, []))} - {*map(str, model.held_out_subjects_)}
+    seen = model._fitted.readout.trained_labels(factor)
     # Different sets often number their subjects alike, so a number counts only for want of more.
     seen = {label for label in seen if known is None or not label.isdecimal()}
     by_label = torch.tensor([str(label) in seen for label in labels])[subjects]

@@ -6,7 +6,6 @@ from unbraid.errors import counted, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.result import Figures, Job, Outcome
 from unbraid.evaluation.scoring import ScoredData
-from unbraid.evaluation.summary import confounds
 from unbraid.fitting.pair_data import UNNAMED_PAIRS
 from unbraid.fitting.supervision import FREE_GROUP
 from unbraid.metrics import Cell
@@ -158,7 +157,7 @@ def _crossed(scored: ScoredData, figures: Figures) -> Iterator[tuple[str, str, C
     A free code is there for what has no code of its own, and a subject's for the subject's traits.
     """
     taught, nuisances = scored.model.calibration_, scored.model._fitted.readout.nuisances
-    tied = [set(each.factors) for each in confounds(scored.factors)]
+    tied = [*map(set, scored.confounded)]
     for group, row in figures.separation.cells.items():
         for name, cell in row.items():
             if nuisances and group == FREE_GROUP:

@@ -51,8 +51,7 @@ class Overlap(NamedTuple):
 def find_overlap(scored: ScoredData) -> Overlap:
     model, subject = scored.model, scored.subject
     subject = None if model._fitted.readout.is_fixed else subject
-    trained = {*map(str, model.classes_.get(model.subject_, []))}
-    trained -= {*map(str, model.held_out_subjects_)}
+    trained = model._fitted.readout.trained_labels(model.subject_)
     classes = subject.classes if subject else []
     named = {place for place, label in enumerate(classes) if str(label) in trained}
     if (digests := model._fitted.readout.digests) is None:

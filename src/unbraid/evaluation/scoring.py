@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from unbraid.data.factors import Rows
 from unbraid.decoding import Files
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.estimators import Disentangler, Matcher
+from unbraid.evaluation.summary import confounds
 from unbraid.fitting.inference import score_table
 from unbraid.fitting.supervision import known_about
 from unbraid.metrics import Calibration, Comparisons, Table, comparisons, unit_rows
@@ -50,6 +51,11 @@ class ScoredData:
         """The factor that the model is for matching, if this data lets it be measured."""
         name = self.model.subject_ if self.codes else next(iter(self.scorers), None)
         return name if name in self.scorers else None
+
+    @cached_property
+    def confounded(self) -> list[tuple[str, str]]:
+        """The pairs of factors that go together here."""
+        return [each.factors for each in confounds(self.factors)]
 
     @property
     def noun(self) -> str:

@@ -7,7 +7,6 @@ from unbraid.evaluation import jobs
 from unbraid.evaluation.overlap import Overlap
 from unbraid.evaluation.result import OUTCOMES, Figures, Job, Outcome, Verdict
 from unbraid.evaluation.scoring import ScoredData
-from unbraid.evaluation.summary import confounds
 from unbraid.metrics.comparisons import MAX_ROWS
 
 _LOOSE = 3  # times the false accepts that the threshold was set for
@@ -57,7 +56,7 @@ def _caveats(scored: ScoredData, figures: Figures) -> Iterator[str]:
         yield f"The factor {name} was not measured: {why}."
     if scored.codes and (strays := [name for name in scored.factors if name not in scored.codes]):
         yield f"The model has no code for {listing(strays)}. Its codes are {listing(scored.codes)}."
-    for first, second in (each.factors for each in confounds(scored.factors)):
+    for first, second in scored.confounded:
         if {first, second} <= scored.codes.keys():
             yield f"{first} and {second} go together in this data, so one's code tells the other."
     is_open = subject in model.calibration_ and not model._fitted.readout.is_fixed

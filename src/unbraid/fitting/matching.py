@@ -169,17 +169,13 @@ class MatchingTask(Task[PairScorer]):
 
     def scores(self, network: PairScorer, context: Context, name: str, pairs: Comparisons) -> Array:
         run, _, recipe, inputs = context
-        used = np.union1d(pairs.first, pairs.second)
+        used, pairs = pairs.renumbered()
         second = self.transformation.warp(
             inputs[-1][used], torch.Generator().manual_seed(recipe.seed)
         )
         x = batched(lambda rows: network.x_side.visible(rows.to(run.device)), inputs[0][used])
         y = batched(lambda rows: network.y_side.visible(rows.to(run.device)), second)
-        return pairs.scores(
-            lambda a, b: score_table(
-                network.score, x[used.searchsorted(a)], y[used.searchsorted(b)]
-            )
-        )
+        return pairs.scores(lambda a, b: score_table(network.score, x[a], y[b]))
 
     def validate(
         self, split: Split, pairs: Mapping[str, Comparisons], scores: Mapping[str, Array]

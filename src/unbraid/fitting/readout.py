@@ -34,6 +34,10 @@ class Readout:
     nuisances: list[str] = field(default_factory=list)
     is_fixed: bool = False  # whether the subject's values are the same in use as in training
 
+    def trained_labels(self, factor: str) -> set[str]:
+        """The subjects that were not held out, as text."""
+        return {*map(str, self.classes.get(factor, []))} - {*map(str, self.held_out_subjects)}
+
     def after(self, earlier: "Readout") -> "Readout":
         """With the values and thresholds that only an earlier fit met, as that fit left them."""
         classes, prototypes = earlier.classes | self.classes, earlier.prototypes | self.prototypes
