@@ -1,17 +1,19 @@
 """What each part of the Disentangler is worth, and Tables 2 to 6 of Reed et al., on fold 0.
 
-python -m benchmarks.ablations [parts layers pose expression interactions] [--out DIR]
+python -m benchmarks.ablations [parts machine layers pose expression interactions] [--out DIR]
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from benchmarks import baselines, codes, datasets
-from benchmarks.datasets import Task
+from benchmarks.datasets import Task, subject_numbers
 from benchmarks.tables import print_headings, print_row, run_parts
 from unbraid import RBM, Dataset, Disentangler
 from unbraid.data import Augmentation
@@ -70,6 +72,45 @@ class LayerAlone(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.layer(self.layer.preprocess(images))[:, : conv.N_LEARNED]
+
+
+def machine(out: Path) -> None:
+    """On pixels or vectors and without erasure, so that the machine does all of the learning."""
+    tasks = {
+        "London": datasets.split(datasets.london(), 0),
+        "PIE": datasets.split(datasets.pie(), 0),
+        "ORL": datasets.orl(),
+        "Vectors": datasets.split(datasets.device_vectors(), 0),
+    }
+    columns = {name: _machine_areas(task, name == "London") for name, task in tasks.items()}
+    print_headings("AUROC", *columns)
+    for method in columns["London"]:
+        print_row(method, *(column.get(method, "") for column in columns.values()))
+
+
+def _machine_areas(task: Task, with_pairs: bool) -> dict[str, str]:
+    train, test = task
+
+    def fit(data: Dataset, **settings: Any) -> Disentangler:
+        return codes.timed_fit(data, features="pixels", erase=False, **settings)[0]
+
+    models = {"Disentangler": fit(train), "No three-way term": fit(train, three_way=False)}
+    if with_pairs:
+        models["No labels, and one partner for each image"] = fit(_as_pairs(train))
+    found = {
+        "Cosine of the inputs": test.images,
+        "Cosine of the first layer": baselines.first_layer(models["Disentangler"])(test.images),
+        "PCA + WCCN": baselines.wccn(train)(test.images),
+    } | {method: model.encode(test)[task.subject] for method, model in models.items()}
+    return {method: f"{baselines.subject_auroc(test, each):.3f}" for method, each in found.items()}
+
+
+def _as_pairs(data: Dataset) -> Dataset:
+    """No labels: each image is paired with one other of its subject, drawn at random."""
+    rng, subjects, rows = np.random.default_rng(0), subject_numbers(data), np.arange(len(data))
+    partners = [rng.choice(rows[(subjects == subjects[row]) & (rows != row)]) for row in rows]
+    pairs = {data.labels.columns[0]: np.column_stack([rows, partners, np.ones_like(rows)])}
+    return replace(data, labels=data.labels[[]], pairs=pairs)
 
 
 def layers(out: Path) -> None:
@@ -135,6 +176,7 @@ if __name__ == "__main__":
         __doc__,
         {
             "parts": parts,
+            "machine": machine,
             "layers": layers,
             "pose": partial(strategies, "pose", "rbm"),
             "expression": partial(strategies, "expression", "omp"),

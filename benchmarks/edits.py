@@ -99,8 +99,6 @@ def measure(name: str, task: Task, stem: Path, rivals: bool) -> dict[str, float]
             )
             ((factor, value),) = after.items() - before.items()
             drawn = model.edit(case.before, {factor: value})
-            if model.renderer_ == "painter":  # It is at its best where it paints every pixel.
-                drawn = model.traverse(case.before, factor, [value])[:, 0]
             drawings = {"Copy": case.before, "Ridge": ridge(case)} if rivals else {}
             for method, pictures in (drawings | {"Ours": drawn}).items():
                 found.setdefault(method, []).append(judge.quality(case, pictures))
