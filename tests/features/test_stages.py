@@ -12,8 +12,6 @@ import unbraid
 from tests.conftest import make_tiles, quick, quick_matcher
 from unbraid.features import stages
 from unbraid.features.resnet import WIDTHS, Trunk
-from unbraid.fitting.joining import balance, fit_joining
-from unbraid.metrics import Comparisons, auroc, unit_rows
 
 
 @pytest.fixture
@@ -76,25 +74,3 @@ def test_a_matcher_takes_the_stripes_as_its_visible_units(hub, tiles, tmp_path):
     assert_allclose(unbraid.load(tmp_path / "m").pairwise(X[:4]), model.pairwise(X[:4]), atol=1e-4)
     with pytest.raises(unbraid.InputError, match="grey or colour images"):
         quick(features="pretrained").fit(np.eye(96), y)
-
-
-@pytest.mark.parametrize("useful", ["code", "descriptor"])
-def test_joining_weighs_two_cosines_by_what_held_out_pairs_show(useful):
-    rng, who = np.random.default_rng(0), np.arange(600) // 6
-    signal, noise = (
-        rng.normal(size=(100, 8))[who] + 0.5 * rng.normal(size=(600, 8)),
-        rng.normal(size=(600, 8)),
-    )
-    codes, descriptors = np.float32([signal, noise][:: 1 if useful == "code" else -1])
-    codes = np.pad(codes, ((0, 0), (0, 12)))
-    joining = fit_joining(codes[:480], descriptors[:480], who[:480])
-    first, second = np.triu_indices(120, 1)
-    pairs = Comparisons(first, second, who[first] == who[second])
-    balance(joining, codes[480:], descriptors[480:], pairs)
-    ratio = joining.ratio.item()
-    assert (ratio < 1) == (useful == "code")
-    both = joining(torch.tensor(codes[480:]), torch.tensor(descriptors[480:])).numpy()
-    added = unit_rows((descriptors[480:] - joining.mean.numpy()) @ joining.weights.numpy())
-    expected = (pairs.cosines(codes[480:]) + ratio**2 * pairs.cosines(added)) / (1 + ratio**2)
-    assert_allclose(pairs.cosines(both), expected, atol=1e-4)
-    assert auroc(expected, pairs.match) > 0.95

@@ -61,7 +61,8 @@ class Disentangler(Drawing, Supervised):
     features
         The first layer: ``"conv"``, ``"pixels"``, ``"rbm"``, ``"omp"``, ``"pretrained"``, the
         name or folder of a Hugging Face vision model, or a ``torch.nn.Module``. ``"auto"`` picks
-        ``"conv"`` for images if enough of them have a match, and otherwise ``"pixels"``.
+        ``"conv"`` for images if enough of them have a match, and otherwise ``"pixels"``; where
+        it helps, it joins histograms of colours, edges and patches to the subject's code.
     visible, n_components
         ``"gaussian"`` units, of which ``n_components`` are principal components; or for
         ``"pixels"`` and ``"rbm"``, ``"binary"`` units on that layer's own outputs.
@@ -116,6 +117,8 @@ class Disentangler(Drawing, Supervised):
         The values of each labelled factor, in the order that `traverse` draws them.
     continuous_
         The factors that are numbers. Their ``classes_`` are steps along the scale.
+    descriptors_
+        Those that join the subject's code: ``"histograms"``, ``"stripes"``, both or neither.
     calibration_
         The threshold and probability curve of each supervised factor.
     validation_, held_out_subjects_
@@ -166,7 +169,10 @@ class Disentangler(Drawing, Supervised):
     random_state: int | np.random.RandomState | None = None
 
     def encode(self, X: Inputs) -> Codes:
-        """Each group's code, (N, units): a fixed map of its posterior. Compare codes by cosine."""
+        """Each group's code, (N, units): a map of its posterior, and of any `descriptors_`.
+
+        Compare codes by cosine.
+        """
         return self._encode(self.as_array(X))
 
     def decode(self, codes: Mapping[str, ArrayLike]) -> Array:
@@ -221,6 +227,7 @@ class Disentangler(Drawing, Supervised):
         device, means = fitted.network.scaling.like.device, fitted.readout.prototypes.items()
         codes = fitted.network.project({name: torch.tensor(x, device=device) for name, x in means})
         self.prototypes_ = {name: code.numpy(force=True) for name, code in codes.items()}
+        self.descriptors_ = [*fitted.network.joinings]
         self.continuous_ = fitted.readout.continuous
         return super()._adopt(fitted)
 

@@ -2,15 +2,17 @@
 
 from unbraid.errors import InputError, listing
 from unbraid.features.conv import Convolutional
+from unbraid.features.descriptor import Descriptor
+from unbraid.features.histograms import Histograms
 from unbraid.features.layer import Features, FirstLayer, LayerRecipe
 from unbraid.features.module import OwnModule
 from unbraid.features.omp import PooledDictionary
 from unbraid.features.pixels import PrincipalPixels, RawPixels
 from unbraid.features.pretrained import Pretrained
-from unbraid.features.stages import ConvolutionalWithStripes, FrozenStripes
+from unbraid.features.stages import FrozenStripes, Stripes
 from unbraid.features.tiles import TileRBM
 
-__all__ = ["LAYERS", "Features", "FirstLayer", "LayerRecipe", "layer_for"]
+__all__ = ["DESCRIPTORS", "LAYERS", "Features", "FirstLayer", "LayerRecipe", "layer_for"]
 
 LAYERS: dict[str, type[FirstLayer]] = {
     layer.kind: layer
@@ -22,10 +24,10 @@ LAYERS: dict[str, type[FirstLayer]] = {
         PooledDictionary,
         OwnModule,
         FrozenStripes,
-        ConvolutionalWithStripes,
         Pretrained,
     )
 }
+DESCRIPTORS: dict[str, type[Descriptor]] = {each.kind: each for each in (Histograms, Stripes)}
 
 
 def layer_for(features: Features) -> type[FirstLayer]:

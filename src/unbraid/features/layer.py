@@ -45,7 +45,6 @@ class FirstLayer(nn.Module, ABC):
     draws: ClassVar[bool] = True  # whether it has a `decode`
     units = "gaussian"  # the kind of visible unit that its output is
     learning_rate_scale = 1.0
-    descriptor: nn.Module  # Some have one: see `ConvolutionalWithStripes`.
     uses_cache = True  # whether it may keep features on disk, which passes no gradient
 
     @classmethod

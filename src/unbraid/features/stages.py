@@ -1,16 +1,16 @@
-"""The ``"pretrained"`` first layers: the middle stages of a ResNet-18, alone or beside `conv`."""
+"""What ``features="pretrained"`` reads: the middle stages of a ResNet-18."""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Generator, Tensor
 from torch.nn import functional
 
 from unbraid.errors import InputError
 from unbraid.extras import needing_extra
-from unbraid.features.conv import Convolutional
+from unbraid.features.descriptor import Descriptor
 from unbraid.features.fixed import FixedFeatures
 from unbraid.features.layer import Features, FirstLayer, LayerRecipe, autocast
 from unbraid.features.resnet import WIDTHS, Trunk
@@ -21,21 +21,24 @@ _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SIDE, _LEAST_SIDE, _STRIPES = 128, 32, 8
 
 
-class Stripes(nn.Module):
+class Stripes(Descriptor):
     """Each stage's maps, averaged in horizontal stripes, at unit length. It never learns.
 
     A network's last layer has dropped what tells one individual from another of its kind. Stripes
     keep how high a thing is, and not how far across, which a turn changes.
     """
 
-    n_features = _STRIPES * sum(WIDTHS)
+    kind, n_features = "stripes", _STRIPES * sum(WIDTHS)
 
     def __init__(self, shape: Sequence[int]) -> None:
-        super().__init__()
+        super().__init__(shape)
         if len(shape) != 3 or shape[0] not in (1, 3):
             raise InputError(f"features='pretrained' needs grey or colour images; got {shape}.")
         self.size = [max(_LEAST_SIDE, round(side * _SIDE / max(shape[1:]))) for side in shape[1:]]
         self.trunk = Trunk().eval().requires_grad_(False)
+
+    def fit(self, pictures: Tensor, generator: Generator) -> None:
+        self.download()
 
     def download(self) -> None:
         with needing_extra("pretrained", "A pretrained first layer"):
@@ -85,29 +88,3 @@ class FrozenStripes(FixedFeatures):
 
     def extract(self, preprocessed: Tensor) -> Tensor:
         return preprocessed
-
-
-class ConvolutionalWithStripes(Convolutional):
-    """`Convolutional`, with stripes that go past the machine into the subject's code.
-
-    As visible units they match worse: a few dozen subjects are told apart by a few of their
-    directions, and training discards the rest, which new subjects need.
-    """
-
-    kind = "conv-with-stripes"
-    descriptor: Stripes
-
-    def __init__(self, shape: Sequence[int], n_components: int, max_side: int) -> None:
-        super().__init__(shape, n_components, max_side)
-        self.descriptor = Stripes(shape)
-
-    @classmethod
-    def accepts(cls, features: Features) -> bool:
-        return False  # `choose_layer` puts it in the place of `FrozenStripes`.
-
-    @classmethod
-    def create(
-        cls, features: Features, shape: tuple[int, ...], recipe: LayerRecipe, resizes: bool
-    ) -> FirstLayer:
-        (layer := cls(shape, recipe.n_components, recipe.max_side)).descriptor.download()
-        return layer

@@ -119,6 +119,9 @@ MATCHER = Defaults(
 SUBJECT_UNITS, OTHER_UNITS = 200, 32  # Subjects are many and new; other factors have few values.
 # With fewer matched images, or smaller ones, a learned layer gains nothing over pixels.
 MIN_CONV_ROWS, MIN_CONV_SIDE = 400, 16
+MAX_STRETCH = 1.6  # of a learned layer's usual side, for a long and narrow picture
+# With fewer, the directions that are kept of a descriptor include those of other factors.
+MIN_DESCRIBED_SUBJECTS = 20
 # About the jitter of a careful crop, and too little to change a pose.
 AUGMENTATION = {"shift": 0.03, "rotate": 4.0, "zoom": 0.06, "mirror": False}
 AFFINE = {"shift": 0.125, "rotate": 90.0, "zoom": 0.15}  # as in Susskind et al.

@@ -15,6 +15,8 @@ from unbraid.data.blocks import Array, Codes
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
 from unbraid.features import FirstLayer
+from unbraid.features.histograms import Histograms
+from unbraid.features.stages import Stripes
 from unbraid.fitting import defaults
 from unbraid.fitting.batches import Batches
 from unbraid.fitting.completing import completed
@@ -94,7 +96,9 @@ class DisentanglingTask(Task[Encoder]):
             0.5 * (is_binary and centred),
             check_count("sweeps", chosen["sweeps"]),
             from_zero=not centred,
+            descriptors=self._descriptors(chosen.get("features"), layer, rows),
         )
+        self.training_rows = rows
         self.usual_drawing_steps = min(given.get("max_steps", math.inf), defaults.PAINTING.steps)
         if (steps := chosen.get("drawing_steps")) is not None:
             self.drawing_steps = check_count("drawing_steps", steps, minimum=0)
@@ -111,6 +115,10 @@ class DisentanglingTask(Task[Encoder]):
         encoder = Encoder(backbones, self.config, generator).eval()
         if encoder.layer.units == "binary" or not all(g.additive for g in self.config.groups):
             initialise(encoder.machine, torch.from_numpy(batched(encoder.visible, sample)))
+        for descriptor in encoder.descriptors.values():
+            order = torch.randperm(len(self.training_rows), generator=generator).numpy()
+            pictures = self.pictures(self.training_rows[order[: self.formats[0].batch_size]])
+            descriptor.fit(encoder.scaling(pictures), generator)
         return encoder
 
     def resume(self, network: Encoder, earlier: Readout) -> Encoder:
@@ -175,6 +183,19 @@ class DisentanglingTask(Task[Encoder]):
     def open_subject(self) -> str | None:
         """The subject, if its values will be new in use."""
         return None if self.is_fixed else self.subject
+
+    def _descriptors(self, features: object, layer: type[FirstLayer], rows: Rows) -> dict[str, Any]:
+        """A first layer that is asked for by its name stands alone."""
+        (input_format,), kinds = self.formats, []
+        if features == "pretrained" and layer.regime == "learned":
+            kinds = [Histograms.kind, Stripes.kind]
+        elif features == "auto" and self.erase and self.open_subject in self.given:
+            count = (self.given[self.subject].restricted_to(rows).set_sizes > 1).sum()
+            least = defaults.MIN_DESCRIBED_SUBJECTS if len(self.factors) > 1 else 2
+            is_large = min(input_format.shape[:2]) >= defaults.MIN_CONV_SIDE
+            if input_format.is_picture and is_large and count >= least and not self.nuisances:
+                kinds = [Histograms.kind]
+        return dict.fromkeys(kinds, input_format.tensor_shape)
 
     def _usual_subject_noise(self, rows: Rows) -> float:
         subject = self.factors[self.subject].restricted_to(rows)

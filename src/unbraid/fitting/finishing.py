@@ -1,6 +1,5 @@
-"""From a trained machine to final codes: erase, project, join any descriptor, and fit probes."""
+"""From a trained machine to final codes: erase, project, join any descriptors, and fit probes."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,8 +10,8 @@ from unbraid.data import Split
 from unbraid.data.blocks import Array, concatenated, take
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.fitting.erasure import Unwanted, erase_leaks
-from unbraid.fitting.inference import batched, by_group, joined, outputs
-from unbraid.fitting.joining import balance, fit_joining
+from unbraid.fitting.inference import batched, by_group, joined
+from unbraid.fitting.joining import join
 from unbraid.fitting.projecting import is_costly, project_fixed, project_open
 from unbraid.fitting.supervision import FREE_GROUP
 from unbraid.fitting.task import Context
@@ -60,30 +59,10 @@ def finish(task: "DisentanglingTask", network: Encoder, context: Context) -> str
     kept = {name: network.projection(name) for name in task.sizes if name not in task.factors}
     network.set_projections({name: each for name, each in (kept | found).items() if each})
     task.codes = by_group(network, map(codes, spans), n_rows, spill=True)
-    if hasattr(network.layer, "descriptor") and task.subject in task.factors:
-        _join_descriptor(task, network, context, rows)
+    if network.descriptors and (name := task.subject) in task.factors:
+        task.codes[name] = join(network, name, task.known(name), task.codes[name], context)
     task.probes = TrainedProbes.fit(task.codes, task.given, task.open_subject, split.train)
     return None
-
-
-def _join_descriptor(
-    task: "DisentanglingTask", network: Encoder, context: Context, rows: Rows
-) -> None:
-    run, split, _, (inputs,) = context
-    describe = partial(network.describe, bfloat16=run.bfloat16)
-    parts = outputs(describe, inputs.format, inputs.array)
-    found, own = concatenated(parts, len(inputs.array), spill=True), task.codes[task.subject]
-    sets = task.factors[task.subject].sets[rows]
-    joining = fit_joining(take(own, rows), take(found, rows), sets)
-    if (pairs := task.comparisons(task.subject, split.validation)).usable:
-        held, pairs = pairs.renumbered()
-        balance(joining, take(own, held), take(found, held), pairs)
-    both = (
-        joining(torch.tensor(take(own, span)), torch.tensor(take(found, span))).numpy()
-        for span in inputs.format.spans(inputs.array)
-    )
-    task.codes[task.subject] = concatenated(both, len(own), spill=True)
-    network.join(task.subject, joining)
 
 
 def _unwanted(task: "DisentanglingTask", rows: Rows) -> dict[str, Unwanted]:

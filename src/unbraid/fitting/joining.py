@@ -1,49 +1,116 @@
-"""Learns how a pretrained descriptor joins the subject's code."""
+"""Learns how each descriptor joins the subject's code, and whether it should."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
 
-from unbraid.data.blocks import Array
-from unbraid.data.factors import Rows
+from unbraid.data import Factor
+from unbraid.data.blocks import Array, concatenated, spans, take
+from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.fitting.inference import batched
 from unbraid.fitting.projecting import rank_for, scatter
-from unbraid.metrics import Comparisons, auroc
-from unbraid.models import Joining
+from unbraid.fitting.task import Context
+from unbraid.metrics import Comparisons, auroc, comparisons, sample_rows
+from unbraid.models import Encoder
+from unbraid.models.joining import Joining, joined_code
 
-_COMPONENTS, _SHARE = 400, 0.99
+_ROWS, _ROWS_PER_SUBJECT = (1500, 6000), 4
+_COMPONENTS = 400
 _RIDGE = 0.05  # as a multiple of the mean variance within a subject
-_RATIOS = (1.5, 0.75, 3.0, 0.4, 6.0)  # The first is usually best.
+# Of the variance between subjects. Further directions match no better, and tell other factors.
+_SHARE, _LEAST_RANK = 0.9, 16
+_RATIOS = (1.0, 0.5, 2.0, 4.0, 0.0)  # The first is usually near the best.
 _CLEAR_GAIN = 0.85  # of the held-out error, for another to be taken
+_PAIRS = 20_000
 
 
-def fit_joining(codes: Array, descriptors: Array, sets: Rows) -> Joining:
-    """The descriptor is whitened by its covariance within a subject (WCCN)."""
-    size, moments = codes.shape[1], codes.T.astype(float) @ codes
-    rank = min(rank_for(moments, _SHARE), size // 2)
-    others, axes = np.hsplit(np.linalg.eigh(moments)[1], [size - rank])
-    centred = descriptors - (mean := descriptors.mean(0))
-    directions = randomized_svd(centred, min(_COMPONENTS, len(centred)), random_state=0)[2].T
-    variances, turn = np.linalg.eigh(scatter(centred @ directions, sets)[2])
-    whitening = (
-        directions @ turn / np.sqrt(variances.clip(min=0) + _RIDGE * variances.mean() + 1e-12)
+def join(network: Encoder, name: str, subject: Factor, codes: Array, context: Context) -> Array:
+    """Every row's code, with those of the network's descriptors that help joined to it."""
+    run, split, _, (inputs,) = context
+
+    def described(kind: str, rows: Rows) -> Iterator[Array]:
+        def work(span: slice) -> Array:
+            pictures = inputs.format.tensor(inputs.array, rows[span])
+            return batched(lambda x: network.describe(kind, x, run.bfloat16), pictures)
+
+        return run.world.map(work, spans(len(rows), inputs.format.batch_size))
+
+    def placed(kind: str, rows: Rows) -> Tensor:
+        return torch.cat([joinings[kind](torch.tensor(part)) for part in described(kind, rows)])
+
+    network.join(name, {})
+    train, held = (_matched(subject, rows) for rows in (split.train, split.validation))
+    if not len(train):
+        return codes
+    joinings: dict[str, Joining] = {}
+    places, sample = {}, take(codes, train).astype(float)
+    free = np.linalg.eigh(sample.T @ sample)[1]  # the faintest axes first
+    most = len(free) // (len(network.descriptors) + 1)
+    for kind in network.descriptors if most else ():
+        found = concatenated(described(kind, train), len(train))
+        joinings[kind] = fit_joining(found, subject.sets[train], free[:, :most])
+        rank = joinings[kind].axes.shape[1]
+        places[kind], free = torch.empty(len(codes), rank, dtype=torch.float32), free[:, rank:]
+        places[kind][train] = joinings[kind](torch.tensor(found))
+        if len(held):
+            places[kind][held] = placed(kind, held)
+
+    if (pairs := comparisons(subject.restricted_to(held))).usable:
+        pairs = pairs.thinned(_PAIRS)
+        cosines = [pairs.cosines(each) for each in (codes, *map(Tensor.numpy, places.values()))]
+        for each, ratio in zip(joinings.values(), best_ratios(cosines, pairs), strict=True):
+            each.ratio.fill_(ratio)
+    if not (joinings := {kind: each for kind, each in joinings.items() if each.ratio}):
+        return codes
+
+    rest = np.setdiff1d(np.arange(len(codes)), [*train, *held])
+    for kind in joinings if len(rest) else ():
+        places[kind][rest] = placed(kind, rest)
+    parts = (
+        joined_code(torch.tensor(take(codes, at)), {j: places[k][at] for k, j in joinings.items()})
+        for at in inputs.format.spans(inputs.array)
     )
-    widest = np.linalg.svd(centred @ whitening, full_matrices=False)[2][: size - rank]
-    weights: NDArray[Any] = whitening @ widest.T @ others[:, : len(widest)].T
-    joining = Joining(size, rank, len(mean))
-    parts = {"axes": axes, "mean": mean, "weights": weights, "ratio": _RATIOS[0]}
+    codes = concatenated(map(Tensor.numpy, parts), len(codes), spill=True)
+    network.join(name, joinings)
+    return codes
+
+
+def fit_joining(described: Array, sets: Rows, axes: Array) -> Joining:
+    """The descriptor is whitened within subjects (WCCN), and its widest directions are kept."""
+    centred = described - (mean := described.mean(0))
+    count = min(_COMPONENTS, *centred.shape)
+    directions = randomized_svd(centred, count, n_iter=1, random_state=0)[2].T
+    rows, means, within = scatter(centred @ directions, sets)
+    variances, turn = np.linalg.eigh(within)
+    whitening = turn / np.sqrt(variances.clip(min=0) + _RIDGE * variances.mean() + 1e-12)
+    rows, means = rows @ whitening, means @ whitening
+    rank = min(max(rank_for(means.T @ means, _SHARE), _LEAST_RANK), count, axes.shape[1])
+    widest = np.linalg.eigh(rows.T @ rows)[1][:, -rank:]
+    weights = directions @ (whitening @ widest)
+    parts = {"axes": axes[:, :rank], "mean": mean, "weights": weights, "ratio": _RATIOS[0]}
+    joining = Joining(len(axes), rank, len(mean))
     joining.load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
     return joining
 
 
-def balance(joining: Joining, codes: Array, descriptors: Array, pairs: Comparisons) -> None:
-    """Set the ratio by held-out pairs of these rows."""
-    errors = []
-    for ratio in _RATIOS:
-        joining.ratio.fill_(ratio)
-        both = joining(torch.tensor(codes), torch.tensor(descriptors)).numpy()
-        errors.append(1 - auroc(pairs.cosines(both), pairs.match))
-    best = int(np.argmin(errors)) if min(errors) < _CLEAR_GAIN * errors[0] else 0
-    joining.ratio.fill_(_RATIOS[best])
+def best_ratios(cosines: Sequence[Array], pairs: Comparisons) -> tuple[float, ...]:
+    """For each descriptor. ``cosines`` are those of the code, and then of each of them."""
+    errors = {
+        ratios: 1 - auroc(np.square([1, *ratios]) @ np.array(cosines), pairs.match)
+        for ratios in product(_RATIOS, repeat=len(cosines) - 1)
+    }
+    usual, best = next(iter(errors)), min(errors, key=errors.__getitem__)
+    return best if errors[best] < _CLEAR_GAIN * errors[usual] else usual
+
+
+def _matched(subject: Factor, rows: Rows) -> Rows:
+    """A sample of those rows that match another of them."""
+    rows = rows[subject.sets[rows] != UNKNOWN]
+    sets = subject.sets[rows]
+    matched = subject.restricted_to(rows[np.bincount(sets)[sets] > 1])
+    count = int(np.clip(_ROWS_PER_SUBJECT * matched.n_values, *_ROWS))
+    return sample_rows(matched, count, count // _ROWS_PER_SUBJECT)

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from unbraid.data import Augmentation, InputFormat
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
 from unbraid.features import Features, FirstLayer, LayerRecipe, layer_for
-from unbraid.features.stages import ConvolutionalWithStripes, FrozenStripes
+from unbraid.features.conv import Convolutional
+from unbraid.features.stages import FrozenStripes
 from unbraid.fitting import defaults
 from unbraid.machines.units import VISIBLE_UNITS
 from unbraid.training import Schedule
@@ -38,7 +39,7 @@ def choose_layer(
         features = "conv" if is_large and n_matched >= defaults.MIN_CONV_ROWS else "pixels"
     layer = layer_for(features)
     if layer is FrozenStripes and has_codes and n_matched and input_format.is_picture:
-        return ConvolutionalWithStripes
+        return Convolutional  # The stripes are then a descriptor.
     if not (input_format.is_image or layer.takes_vectors):
         raise InputError(f"features={features!r} needs images, and X holds vectors.")
     return layer
@@ -85,7 +86,7 @@ def make_recipe(
     augmentation = _augmentation(chosen["augment"], "augment" in given, is_image)
     check_unwarped(layer, augmentation)
     n_components = check_count("n_components", chosen["n_components"])
-    sides = [max(each.shape[:2]) if each.resizes else layer.usual_side for each in formats]
+    sides = [_working_side(layer, each) for each in formats]
     schedule = Schedule(
         chosen["max_steps"],
         check_number("learning_rate", chosen["learning_rate"], allow_zero=False),
@@ -95,6 +96,15 @@ def make_recipe(
     layers = [LayerRecipe(layer.name, units, n_components, side) for side in sides]
     batch_size = check_count("batch_size", chosen["batch_size"], min_batch)
     return Recipe(layers, augmentation, noise, batch_size, schedule, seed)
+
+
+def _working_side(layer: type[FirstLayer], input_format: InputFormat) -> int:
+    """The longer side. A tall or wide picture gets as many pixels as a square one would."""
+    short, long = min(input_format.shape[:2]), max(input_format.shape[:2])
+    if input_format.resizes:
+        return long
+    stretch = min(math.sqrt(long / short), defaults.MAX_STRETCH)
+    return round(layer.usual_side * stretch) if layer.regime == "learned" else layer.usual_side
 
 
 def check_unwarped(layer: type[FirstLayer], change: Augmentation) -> None:

@@ -108,15 +108,15 @@ def at_most(rows: Rows, count: int) -> Rows:
     return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
-def sample_rows(factor: Factor) -> Rows:
+def sample_rows(factor: Factor, count: int = MAX_ROWS, min_sets: int = _MIN_SETS) -> Rows:
     """The known rows, or a fixed sample of them that keeps matching rows together."""
     rows = np.flatnonzero(factor.sets != UNKNOWN)
-    if len(rows) <= MAX_ROWS:
+    if len(rows) <= count:
         return rows
     rng = np.random.default_rng(0)
     rows = rng.permutation(rows)
     set_order = rng.permutation(len(factor.set_sizes))[factor.sets[rows]]
     order = np.argsort(set_order, kind="stable")
     rank_in_set = np.arange(len(rows)) - np.searchsorted(set_order[order], set_order[order])
-    quota = MAX_ROWS // min(factor.n_values, _MIN_SETS)
-    return np.sort(rows[order][np.argsort(rank_in_set // quota, kind="stable")[:MAX_ROWS]])
+    quota = count // min(factor.n_values, min_sets)
+    return np.sort(rows[order][np.argsort(rank_in_set // quota, kind="stable")[:count]])

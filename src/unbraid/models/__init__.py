@@ -2,7 +2,6 @@
 
 from unbraid.models.backbone import Backbone, Scaling
 from unbraid.models.encoder import Encoder, EncoderConfig
-from unbraid.models.joining import Joining
 from unbraid.models.projection import Projection
 from unbraid.models.scorer import PairScorer, ScorerConfig
 
@@ -10,7 +9,6 @@ __all__ = [
     "Backbone",
     "Encoder",
     "EncoderConfig",
-    "Joining",
     "PairScorer",
     "Projection",
     "Scaling",

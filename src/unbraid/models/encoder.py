@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import Generator, Tensor, nn
 
+from unbraid.features import DESCRIPTORS
 from unbraid.machines import DisentanglingMachine, Group, State, mean_field
 from unbraid.models.backbone import Backbone
-from unbraid.models.joining import Joining
+from unbraid.models.joining import Joining, joined_code, own_part
 from unbraid.models.projection import Projection
 
 
@@ -22,7 +23,8 @@ class EncoderConfig:
     sweeps: int
     from_zero: bool
     projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # their shapes
-    joined: tuple[str, int] | None = None  # the group that a descriptor joins, and its rank
+    descriptors: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # pictures' shape
+    joined: tuple[str, dict[str, int]] | None = None  # the group that they join, and their ranks
 
 
 class Encoder(Backbone):
@@ -46,15 +48,17 @@ class Encoder(Backbone):
         )
         shapes = config.projections.items()
         self.set_projections({name: Projection(self.sizes[name], *each) for name, each in shapes})
-        self.joining: Joining | None = None
-        if config.joined:
-            name, rank = config.joined
-            n_features: Any = self.layer.descriptor.n_features
-            self.join(name, Joining(self.sizes[name], rank, n_features))
+        described = config.descriptors.items()
+        self.descriptors: Any = nn.ModuleDict({k: DESCRIPTORS[k](shape) for k, shape in described})
+        name, ranks = config.joined or ("", {})
+        widths = {kind: self.descriptors[kind].n_features for kind in ranks}
+        self.join(name, {k: Joining(self.sizes[name], ranks[k], widths[k]) for k in ranks})
 
-    def join(self, name: str, joining: Joining) -> None:
-        self._config = replace(self._config, joined=(name, joining.axes.shape[1]))
-        self.joining = joining.to(self.scaling.like.device)
+    def join(self, name: str, joinings: dict[str, Joining]) -> None:
+        """Join these descriptors to a group's code, in the place of any that were."""
+        ranks = {kind: each.axes.shape[1] for kind, each in joinings.items()}
+        self._config = replace(self._config, joined=(name, ranks) if ranks else None)
+        self.joinings: Any = nn.ModuleDict(joinings).to(self.scaling.like.device)
 
     def set_projections(self, projections: Mapping[str, Projection]) -> None:
         # A group's name is the user's text, so no module has it.
@@ -88,14 +92,15 @@ class Encoder(Backbone):
     ) -> dict[str, Tensor]:
         posteriors = self.posteriors(self.visible(self.preprocess(inputs), bfloat16), bfloat16)
         codes = self.project(posteriors) if projected else posteriors
-        if not (projected and self.joining and self._config.joined):
+        if not (projected and self._config.joined):
             return codes
-        name = self._config.joined[0]
-        return codes | {name: self.joining(codes[name], self.describe(inputs, bfloat16))}
+        name, joinings = self._config.joined[0], self.joinings.items()
+        places = {each: each(self.describe(kind, inputs, bfloat16)) for kind, each in joinings}
+        return codes | {name: joined_code(codes[name], places)}
 
-    def describe(self, inputs: Tensor, bfloat16: bool) -> Tensor:
-        descriptor: Tensor = self.layer.descriptor(self.scaling(inputs), bfloat16)
-        return descriptor
+    def describe(self, kind: str, inputs: Tensor, bfloat16: bool) -> Tensor:
+        described: Tensor = self.descriptors[kind](self.scaling(inputs), bfloat16)
+        return described
 
     def project(self, posteriors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The codes of these groups."""
@@ -103,8 +108,8 @@ class Encoder(Backbone):
 
     def restore(self, codes: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The posteriors of these groups, as far as their codes tell."""
-        if self.joining and self._config.joined and (name := self._config.joined[0]) in codes:
-            codes = {**codes, name: self.joining.own(codes[name])}
+        if self._config.joined and (name := self._config.joined[0]) in codes:
+            codes = {**codes, name: own_part(codes[name], self.joinings.values())}
         return {n: p.restore(x) if (p := self.projection(n)) else x for n, x in codes.items()}
 
     def posteriors(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:

@@ -1,4 +1,6 @@
-"""Joins a fixed descriptor of the picture to the subject's code."""
+"""Joins descriptors of the picture to the subject's code."""
+
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -6,14 +8,11 @@ from torch.nn import functional
 
 
 class Joining(nn.Module):
-    """The code keeps its main ``axes``, and the descriptor fills the directions that are left.
-
-    A cosine of the result is a weighted mean of the two parts' own cosines.
-    """
+    """One descriptor takes over a few ``axes`` of the code, of those that it had least use for."""
 
     axes: Tensor
     mean: Tensor
-    weights: Tensor  # from the descriptor, into the directions at right angles to the axes
+    weights: Tensor  # from the descriptor to the axes
     ratio: Tensor  # of the descriptor's length to the code's
 
     def __init__(self, size: int, rank: int, n_features: int) -> None:
@@ -21,16 +20,26 @@ class Joining(nn.Module):
         shapes = {
             "axes": (size, rank),
             "mean": (n_features,),
-            "weights": (n_features, size),
+            "weights": (n_features, rank),
             "ratio": (),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float32))
 
-    def forward(self, code: Tensor, descriptor: Tensor) -> Tensor:
-        own, added = self.own(code), functional.normalize((descriptor - self.mean) @ self.weights)
-        return own + self.ratio * own.norm(dim=1, keepdim=True) * added  # type: ignore[no-any-return]
+    def forward(self, described: Tensor) -> Tensor:
+        """The descriptor's place on the axes, at unit length."""
+        return functional.normalize((described - self.mean) @ self.weights)
 
-    def own(self, code: Tensor) -> Tensor:
-        """The part that comes from the machine."""
-        return code @ self.axes @ self.axes.T
+
+def own_part(code: Tensor, joinings: Iterable[Joining]) -> Tensor:
+    """What comes from the machine."""
+    for each in joinings:
+        code = code - code @ each.axes @ each.axes.T
+    return code
+
+
+def joined_code(code: Tensor, places: dict[Joining, Tensor]) -> Tensor:
+    """A cosine of the result is a weighted mean of the parts' own cosines."""
+    own = own_part(code, places)
+    length: Tensor = own.norm(dim=1, keepdim=True)
+    return own + length * sum(each.ratio * place @ each.axes.T for each, place in places.items())
