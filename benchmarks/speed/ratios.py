@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
+from PIL import Image
 from scipy.special import expit
 from sklearn.neural_network import BernoulliRBM
 from torch import Tensor, nn
@@ -149,12 +151,32 @@ def ratios(_: Path) -> None:
         matcher_step(*sizes)
 
 
-def start_up(_: Path) -> None:
+def start_up(out: Path) -> None:
+    """Commands from a cold start, and one picture through a default model of London."""
+    data, command = datasets.london(), Path(sys.executable).with_name("unbraid")
+    model = unbraid.Disentangler(max_steps=50, precision="float32", random_state=0).fit(data)
+    stored, exported, picture = (out / f"start-up.{end}" for end in ("unbraid", "onnx", "png"))
+    model.save(stored)
+    model.export(exported)
+    Image.fromarray(data.images[0]).save(picture)
     commands = {
-        "help": [Path(sys.executable).with_name("unbraid"), "--help"],
-        "torch": [sys.executable, "-c", "import torch"],
+        "`import torch`": [sys.executable, "-c", "import torch"],
+        "`unbraid --help`": [command, "--help"],
+        "`unbraid verify`": [command, "verify", stored, picture, picture],
     }
     run = partial(subprocess.run, check=True, capture_output=True)
-    times = best_times({name: partial(run, command) for name, command in commands.items()})
-    print_headings("`unbraid --help`", "`import torch`", "Ratio")
-    print_row(*(f"{t:.2f} s" for t in times.values()), f"{times['help'] / times['torch']:.2f}")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session, one = onnxruntime.InferenceSession(exported, options), data.images[:1]
+    encodings = {
+        "onnxruntime": lambda: session.run(None, {"input": one.astype(np.float32)}),
+        "`encode`": partial(model.encode, one),
+    }
+    for title, times in {
+        "From a cold start": best_times({n: partial(run, each) for n, each in commands.items()}),
+        "One picture": best_times(encodings, rounds=300),
+    }.items():
+        print_headings(title, "Time", "Ratio")
+        first = next(iter(times.values()))
+        for name, seconds in times.items():
+            print_row(name, f"{1000 * seconds:.1f} ms", f"{seconds / first:.2f}")

@@ -173,3 +173,13 @@ def test_mistaken_layers_are_refused(tiles, settings, message):
 def test_image_layers_refuse_vectors(tiles):
     with pytest.raises(InputError, match="needs images"):
         quick(features="conv").fit(tiles[0].reshape(96, -1), tiles[1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "working"),
+    [((48, 48), (40, 40)), ((20, 160), (15, 120)), ((128, 32), (64, 16)), ((24, 16), (24, 16))],
+)
+def test_a_narrow_picture_keeps_some_width_in_the_learned_layer(shape, working):
+    X = np.random.default_rng(0).random((12, *shape))
+    model = quick(features="conv", max_steps=1, drawing_steps=0).fit(X, np.arange(12) // 2)
+    assert model.network_.layer.pixels.reduced[1:] == working

@@ -36,7 +36,7 @@ from unbraid.data.reader import Unknown, with_unknown
 from unbraid.errors import InputError, InputWarning, check_count, listing
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
-from unbraid.estimators.verdicts import choose_threshold
+from unbraid.fitted.verdicts import choose_threshold
 from unbraid.storage import Archive, locked, revision, write_archive
 
 _MODELS: dict[str, type[Disentangler | Matcher]] = {

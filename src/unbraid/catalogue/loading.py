@@ -11,6 +11,7 @@ from torch import nn
 from unbraid.catalogue.gallery import Gallery
 from unbraid.errors import InputError
 from unbraid.estimators import RBM, Disentangler, Matcher
+from unbraid.fitted.stored import opening
 from unbraid.storage import locked, read_archive, revision
 from unbraid.training import checkpoints
 
@@ -33,12 +34,8 @@ def load(path: str | os.PathLike[str], *, features: nn.Module | None = None) -> 
         raise InputError(f"{path} is the checkpoint of a fit, not a model. Resume that fit.")
     if archive.kind not in _KINDS:
         raise InputError(f"{path} holds a {archive.kind!r}, which needs a newer unbraid.")
-    try:
+    with opening(path):
         stored = _KINDS[archive.kind]._from_archive(archive, features)
-    except InputError as error:
-        raise InputError(f"Cannot open {path}: {error}") from error
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged: its parts do not fit together ({error}).") from error
     if isinstance(stored, Gallery):
         stored._revisions[Path(path).resolve()] = found
     return stored

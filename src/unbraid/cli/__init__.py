@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that ``--help`` is quick."""
 
+import atexit
 import gc
 import io
 import re
@@ -70,6 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names and labels may not fit its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # Importing PyTorch makes millions of objects, and no garbage.
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = partial(_show_warning, set())
         try:

@@ -64,7 +64,7 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
     def advance(state: "Progress") -> None:
         if state.stage not in tasks:
             tasks[state.stage] = bar.add_task(state.stage, total=state.steps)
-        bar.update(tasks[state.stage], completed=state.step)
+        bar.update(tasks[state.stage], completed=state.step, total=state.steps)
         bar.start()
 
     try:

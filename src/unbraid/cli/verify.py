@@ -12,7 +12,8 @@ from unbraid.cli.show import note, show_json, show_records
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
-    from unbraid import Disentangler, Matcher
+    from unbraid import Matcher
+    from unbraid.fitted.cosines import Cosines
 
 
 def verify(
@@ -30,6 +31,7 @@ def verify(
 ) -> None:
     """Tell whether two images match in a factor, or each pair in a table."""
     from unbraid.data.pair_files import Pair, read_pair_rows
+    from unbraid.fitted.cosines import Verifier
 
     if pairs is not None and a is None:
         listed, folder = read_pair_rows(pairs, encoding), root or pairs.parent
@@ -37,7 +39,7 @@ def verify(
         listed, folder = [Pair(1, str(a), str(b), None, None)], root or Path()
     else:
         raise InputError("Give two images, or --pairs and no image.")
-    estimator = options.open_model(model)
+    estimator = Verifier.open(model) or options.open_model(model)
     verdicts: dict[int, dict[str, Any]] = {}
     for name in dict.fromkeys(factor or pair.factor for pair in listed):
         chosen = [pair for pair in listed if (factor or pair.factor) == name]
@@ -110,7 +112,7 @@ def evaluate(
 
 
 def _verdicts(
-    model: "Disentangler | Matcher",
+    model: "Cosines | Matcher",
     pairs: list[tuple[str, str]],
     folder: Path,
     factor: str | None,

@@ -11,8 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
-import scipy.sparse
+import scipy
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 

@@ -126,6 +126,17 @@ def concatenated(
     return builder.finish()
 
 
+def align_rows(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
+    """Arrays of equal length, repeating any that has a single row."""
+    lengths = [len(array) for array in arrays]
+    if len(set(lengths) - {1}) > 1:
+        raise InputError(
+            f"The inputs have {' and '.join(map(str, lengths))} rows. They are taken row by row, "
+            "so give as many of each, or a single one."
+        )
+    return [np.broadcast_to(array, (max(lengths), *array.shape[1:])) for array in arrays]
+
+
 def selected(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
     """``array[rows]``, on disk if it is large."""
     if len(rows) * array[:1].nbytes <= MAX_HELD_BYTES:

@@ -10,9 +10,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from unbraid.data.spelling import loose, one_spelling, tidy, warn_of_alike, warn_of_placeholders
 from unbraid.errors import InputError, InputWarning, listing
@@ -279,8 +278,8 @@ def _checked_pairs(name: str, pairs: ArrayLike, n_rows: int) -> Rows:
 def _join(name: str, classes: list[Label], labels: Rows, pairs: Rows) -> Rows:
     """Spread labels along matching pairs, and number the sets that reach no label."""
     first, second = pairs[pairs[:, 2] == 1, :2].T
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(labels),) * 2)
-    n_components, component = connected_components(graph, directed=False)
+    graph = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), shape=(len(labels),) * 2)
+    n_components, component = scipy.sparse.csgraph.connected_components(graph, directed=False)
 
     labelled = np.flatnonzero(labels != UNKNOWN)
     witness = np.full(n_components, UNKNOWN)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
-import scipy.sparse
+import scipy
 import torch
 from PIL import Image
 from torch import Tensor

@@ -10,11 +10,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
+import scipy
 import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from sklearn.utils import check_array
 from torch import Tensor
 from torch.nn import functional
 
@@ -312,6 +311,8 @@ def pictures_in(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pict
 
 
 def checked_array(X: Inputs) -> NDArray[Any]:
+    from sklearn.utils import check_array
+
     source: Any = X.images if isinstance(X, Dataset) else X
     if isinstance(source, Tensor):
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)

@@ -3,7 +3,7 @@
 from unbraid.estimators.disentangler import Disentangler
 from unbraid.estimators.matcher import Matcher
 from unbraid.estimators.rbm import RBM
-from unbraid.estimators.verdicts import Verification
+from unbraid.fitted.verdicts import Verification
 from unbraid.fitting.run import Checkpoint
 
 __all__ = ["RBM", "Checkpoint", "Disentangler", "Matcher", "Verification"]

@@ -16,16 +16,16 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from unbraid.data import InputFormat, Inputs, Parts
-from unbraid.data.blocks import Array, Codes, concatenated, spans
+from unbraid.data.blocks import Array, Codes, align_rows, concatenated, spans
 from unbraid.data.holders import unpacked
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, listing
 from unbraid.estimators.export import export_onnx
-from unbraid.estimators.stored import as_json, from_archive, to_archive
 from unbraid.features import layer_for
+from unbraid.fitted.stored import as_json, from_archive, to_archive
 from unbraid.fitting import pipeline
 from unbraid.fitting.continuing import check_unchanged, with_few_steps
-from unbraid.fitting.inference import by_group, joined, outputs
+from unbraid.fitting.inference import by_group, encoded
 from unbraid.fitting.run import Callback, CheckpointArgument, Run
 from unbraid.fitting.task import Fitted, Network, Task
 from unbraid.models import Encoder
@@ -222,13 +222,8 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
         return super()._adopt(fitted)
 
     def _joined_codes(self, array: NDArray[Any], *, projected: bool = True) -> Iterator[Array]:
-        network, short = (
-            self._network,
-            resolve_precision(self.precision, self._device) == torch.bfloat16,
-        )
-        return outputs(
-            lambda x: joined(network(x, short, projected)), self.input_format_, array, padded=short
-        )
+        network, dtype = self._network, resolve_precision(self.precision, self._device)
+        return encoded(network, self.input_format_, array, dtype == torch.bfloat16, projected)
 
     def _encode(self, array: NDArray[Any], *, spill: bool = False) -> Codes:
         return by_group(self._network, self._joined_codes(array), len(array), spill=spill)
@@ -263,17 +258,6 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
             scaled = network.decode(network.restore(dict(zip(sizes, parts, strict=True))))
             drawn.append(self.input_format_.restore(network.scaling.inverse(scaled)))
         return np.concatenate(drawn)
-
-
-def align_rows(*arrays: NDArray[Any]) -> list[NDArray[Any]]:
-    """Arrays of equal length, repeating any that has a single row."""
-    lengths = [len(array) for array in arrays]
-    if len(set(lengths) - {1}) > 1:
-        raise InputError(
-            f"The inputs have {' and '.join(map(str, lengths))} rows. They are taken row by row, "
-            "so give as many of each, or a single one."
-        )
-    return [np.broadcast_to(array, (max(lengths), *array.shape[1:])) for array in arrays]
 
 
 def _checked_code(what: str, code: ArrayLike, size: int) -> Array:

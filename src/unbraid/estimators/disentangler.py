@@ -15,23 +15,23 @@ from unbraid.data import Inputs
 from unbraid.data.blocks import Array, Codes
 from unbraid.data.factors import Label
 from unbraid.data.pictures import ImageSize
-from unbraid.errors import InputError, check_choice
-from unbraid.estimators.base import Supervised, align_rows
+from unbraid.errors import InputError
+from unbraid.estimators.base import Supervised
 from unbraid.estimators.drawing import Drawing
-from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.features import Features
+from unbraid.fitted.cosines import KIND, Cosines
 from unbraid.fitting.disentangling import DisentanglingTask
 from unbraid.fitting.readout import read_numbers
 from unbraid.fitting.recipes import AugmentArgument, Weights
 from unbraid.fitting.run import Run
 from unbraid.fitting.supervision import supervise
 from unbraid.fitting.task import Fitted
-from unbraid.metrics import nearest, unit_rows
+from unbraid.metrics import nearest
 from unbraid.models import Encoder
 
 
 @dataclass(eq=False, repr=False)
-class Disentangler(Drawing, Supervised):
+class Disentangler(Drawing, Supervised, Cosines):
     """The disentangling Boltzmann machine of Reed et al. 2014.
 
     Every argument is optional, and None leaves the choice to the preset or the data.
@@ -90,7 +90,8 @@ class Disentangler(Drawing, Supervised):
     temperature, margin, sparsity_target
         The constants of the contrastive, manifold and sparsity objectives.
     max_steps, batch_size, learning_rate, weight_decay
-        The schedule of AdamW.
+        The schedule of AdamW. Without ``max_steps``, a learned first layer stops early once the
+        held-out subjects show no more gain.
     erase
         Whether training ends by taking the other labelled factors out of each code. Without it,
         a code is its group's centred posterior.
@@ -129,7 +130,7 @@ class Disentangler(Drawing, Supervised):
         The losses over the run.
     """
 
-    _kind = "disentangler"
+    _kind = KIND
 
     groups: Mapping[str, int | None] | None = None
     _: KW_ONLY
@@ -191,25 +192,6 @@ class Disentangler(Drawing, Supervised):
             raise InputError("This model was fitted without labels, so it has none to predict.")
         return pd.DataFrame({name: self._predict(name, codes[name]) for name in self.classes_})
 
-    def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
-        """The cosine of the factor's codes, row by row, (N,). Higher is more alike."""
-        a, b = align_rows(*self._unit_codes(A, B, factor))
-        return np.asarray(np.vecdot(a, b))
-
-    def pairwise(self, A: Inputs, B: Inputs | None = None, factor: str | None = None) -> Array:
-        """The similarity of every row of ``A`` to every row of ``B``, or of ``A`` itself."""
-        a, b = self._unit_codes(A, A if B is None else B, factor)
-        return a @ b.T
-
-    def verify(
-        self, A: Inputs, B: Inputs, factor: str | None = None, *, threshold: float | None = None
-    ) -> Verification:
-        """Whether each pair matches in the factor. ``threshold`` overrides the calibrated one."""
-        name = self._factor(factor)
-        calibration = self.calibration_.get(name)
-        threshold = choose_threshold(name, calibration, threshold)
-        return verdicts(name, calibration, threshold, self.similarity(A, B, name))
-
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
         input_format, array = self._inputs(X, self.image_size, partial=partial)
         groups, subject = self.groups, self.subject
@@ -239,11 +221,4 @@ class Disentangler(Drawing, Supervised):
 
     def _factor(self, factor: str | None) -> str:
         check_is_fitted(self)
-        name = self.subject_ if factor is None else factor
-        check_choice("factor", name, self.groups_)
-        return name
-
-    def _unit_codes(self, A: Inputs, B: Inputs, factor: str | None) -> tuple[Array, Array]:
-        name = self._factor(factor)
-        a = unit_rows(self.encode(A)[name])
-        return a, a if B is A else unit_rows(self.encode(B)[name])
+        return super()._factor(factor)

@@ -13,14 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from unbraid.data import InputFormat, Inputs
-from unbraid.data.blocks import Array, concatenated, spans
+from unbraid.data.blocks import Array, align_rows, concatenated, spans
 from unbraid.data.pictures import ImageSize
 from unbraid.errors import InputError, check_choice
-from unbraid.estimators.base import Estimator, Supervised, align_rows
+from unbraid.estimators.base import Estimator, Supervised
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.rbm import RBM
-from unbraid.estimators.verdicts import Verification, choose_threshold, verdicts
 from unbraid.features import Features
+from unbraid.fitted.verdicts import Verification, choose_threshold, verdicts
 from unbraid.fitting.inference import analogy, outputs, score_table
 from unbraid.fitting.matching import MatchingTask
 from unbraid.fitting.pair_data import UNNAMED_PAIRS, PairData, from_labels, from_rows

@@ -74,6 +74,7 @@ DISENTANGLER = Defaults(
             "other_factors_weight": 0.3,
             "temperature": 0.07,
             "weight_decay": 0.2,
+            "stops_early": True,
         },
         # A shorter run gets a higher rate, up to twice; more than that upsets the shortest.
         ("conv", "default"): {"usual_rate_from_steps": 600},
@@ -119,7 +120,7 @@ MATCHER = Defaults(
 SUBJECT_UNITS, OTHER_UNITS = 200, 32  # Subjects are many and new; other factors have few values.
 # With fewer matched images, or smaller ones, a learned layer gains nothing over pixels.
 MIN_CONV_ROWS, MIN_CONV_SIDE = 400, 16
-MAX_STRETCH = 1.6  # of a learned layer's usual side, for a long and narrow picture
+MAX_STRETCH = 3  # of a learned layer's usual side, for a long and narrow picture
 # With fewer, the directions that are kept of a descriptor include those of other factors.
 MIN_DESCRIBED_SUBJECTS = 20
 # About the jitter of a careful crop, and too little to change a pose.

@@ -20,32 +20,45 @@ from unbraid.training.devices import keep_freed_memory
 _VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 
 
-@torch.no_grad()
-def batched(compute: Callable[[Tensor], Tensor], rows: Tensor, *, padded: bool = False) -> Array:
-    """``padded`` fills up the last batch, so that no row's result depends on the others.
+@torch.inference_mode()
+def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
+    return torch.cat([compute(batch) for batch in rows.split(_batch_size(rows))]).numpy(force=True)
 
-    A product of another height sums in another order, and rounding to bfloat16 would show it.
-    """
-    size = images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
-    batches = [*rows.split(size)]
-    if padded and (missing := -len(rows) % size):
-        batches[-1] = torch.cat([batches[-1], rows[-1:].expand(missing, *rows.shape[1:])])
-    return torch.cat([compute(batch) for batch in batches])[: len(rows)].numpy(force=True)
+
+def _batch_size(rows: Tensor) -> int:
+    return images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
 
 
 def outputs(
-    compute: Callable[[Tensor], Tensor],
-    input_format: InputFormat,
-    array: NDArray[Any],
-    *,
-    padded: bool = False,
+    compute: Callable[[Tensor], Tensor], input_format: InputFormat, array: NDArray[Any]
 ) -> Iterator[Array]:
     """For an array that the format has checked, a run of rows at a time. Processes divide them."""
     keep_freed_memory()
     return current_world().map(
-        lambda span: batched(compute, input_format.tensor(array, span), padded=padded),
-        input_format.spans(array),
+        lambda span: batched(compute, input_format.tensor(array, span)), input_format.spans(array)
     )
+
+
+def encoded(
+    network: Encoder,
+    input_format: InputFormat,
+    array: NDArray[Any],
+    bfloat16: bool,
+    projected: bool = True,
+) -> Iterator[Array]:
+    """Runs of codes, with the groups side by side."""
+
+    def compute(rows: Tensor) -> Tensor:
+        # A product of another height sums in another order, and rounding to bfloat16 would show
+        # it. So a short batch is filled up, and no row's result depends on the others.
+        filling = rows[-1:].expand((_batch_size(rows) - len(rows)) * bfloat16, *rows.shape[1:])
+        found = network(torch.cat([rows, filling]), bfloat16, projected=False)
+        codes = {name: each[: len(rows)] for name, each in found.items()}
+        if projected:
+            codes = network.with_descriptors(network.project(codes), rows, bfloat16)
+        return joined(codes)
+
+    return outputs(compute, input_format, array)
 
 
 def joined(codes: dict[str, Tensor]) -> Tensor:

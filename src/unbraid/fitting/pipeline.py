@@ -27,7 +27,7 @@ from unbraid.models import Backbone, Scaling
 from unbraid.training import Stage, World, isolated, train
 from unbraid.training.world import using_world
 
-_WATCHED_ROWS = 256  # of those held out, which a callback's figure is taken from
+_WATCHED_ROWS = 256  # of those held out, from which a figure is taken during training
 
 
 def fit(
@@ -69,7 +69,8 @@ def fit(
         network = task.resume(kept, earlier) if kept else _new_network(task, backbones, context)
         run.check_room(network, renderer_bytes(task))
         stage = task.stage(network.to(run.device).train(), context)
-        stage = stage._replace(validate=_validation(task, network, context))
+        stops = chosen.get("stops_early", False) and split.by_subject and "max_steps" not in given
+        stage = stage._replace(validate=_validation(task, network, context), stops_early=stops)
         history = run.train(stage, recipe.schedule, seed)
         if problem := task.finish(network.eval(), context):  # The losses may have stayed finite.
             raise DivergenceError(

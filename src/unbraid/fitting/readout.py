@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.interpolate import make_interp_spline
 
 from unbraid.data import Factor
 from unbraid.data.blocks import Array, rows_per_block, spans, take
@@ -68,7 +68,8 @@ class Readout:
 
 def codes_at(numbers: ArrayLike, steps: list[Label], prototypes: Array) -> Array:
     """A continuous factor's codes at these numbers, on the line through its steps' mean codes."""
-    return np.asarray(make_interp_spline(steps, prototypes, k=1)(numbers), dtype=np.float32)
+    line = scipy.interpolate.make_interp_spline(steps, prototypes, k=1)
+    return np.asarray(line(numbers), dtype=np.float32)
 
 
 def read_numbers(codes: Array, steps: list[Label], prototypes: Array) -> NDArray[np.float64]:

@@ -99,12 +99,12 @@ def make_recipe(
 
 
 def _working_side(layer: type[FirstLayer], input_format: InputFormat) -> int:
-    """The longer side. A tall or wide picture gets as many pixels as a square one would."""
+    """The longer side. A learned layer stretches it, so that a narrow picture keeps some width."""
     short, long = min(input_format.shape[:2]), max(input_format.shape[:2])
     if input_format.resizes:
         return long
-    stretch = min(math.sqrt(long / short), defaults.MAX_STRETCH)
-    return round(layer.usual_side * stretch) if layer.regime == "learned" else layer.usual_side
+    needed = round(defaults.MIN_CONV_SIDE * long / short) * (layer.regime == "learned")
+    return min(max(layer.usual_side, needed), defaults.MAX_STRETCH * layer.usual_side)
 
 
 def check_unwarped(layer: type[FirstLayer], change: Augmentation) -> None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from unbraid.data.blocks import take
 from unbraid.data.factors import Factor
@@ -20,7 +20,7 @@ def explained_variance(codes: NDArray[Any], factor: Factor) -> NDArray[np.float6
     units = take(codes, rows).astype(float)
     units -= units.mean(0)
     _, sets, counts = np.unique(factor.sets[rows], return_inverse=True, return_counts=True)
-    sums = csr_array((np.ones(len(rows)), (sets, np.arange(len(rows))))) @ units
+    sums = scipy.sparse.csr_array((np.ones(len(rows)), (sets, np.arange(len(rows))))) @ units
     total, between = np.square(units).sum(0), (np.square(sums) / counts[:, None]).sum(0)
     if len(rows) == len(counts):
         return np.zeros(len(total))

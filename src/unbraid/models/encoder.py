@@ -51,7 +51,7 @@ class Encoder(Backbone):
         described = config.descriptors.items()
         self.descriptors: Any = nn.ModuleDict({k: DESCRIPTORS[k](shape) for k, shape in described})
         name, ranks = config.joined or ("", {})
-        widths = {kind: self.descriptors[kind].n_features for kind in ranks}
+        widths: Any = {kind: self.descriptors[kind].n_features for kind in ranks}
         self.join(name, {k: Joining(self.sizes[name], ranks[k], widths[k]) for k in ranks})
 
     def join(self, name: str, joinings: dict[str, Joining]) -> None:
@@ -91,8 +91,14 @@ class Encoder(Backbone):
         self, inputs: Tensor, bfloat16: bool = False, projected: bool = True
     ) -> dict[str, Tensor]:
         posteriors = self.posteriors(self.visible(self.preprocess(inputs), bfloat16), bfloat16)
-        codes = self.project(posteriors) if projected else posteriors
-        if not (projected and self._config.joined):
+        if not projected:
+            return posteriors
+        return self.with_descriptors(self.project(posteriors), inputs, bfloat16)
+
+    def with_descriptors(
+        self, codes: dict[str, Tensor], inputs: Tensor, bfloat16: bool
+    ) -> dict[str, Tensor]:
+        if not self._config.joined:
             return codes
         name, joinings = self._config.joined[0], self.joinings.items()
         places = {each: each(self.describe(kind, inputs, bfloat16)) for kind, each in joinings}

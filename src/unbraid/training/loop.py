@@ -16,13 +16,16 @@ from unbraid.training.world import World, current_world, using_world
 
 _HISTORY_LENGTH = 100
 _VALIDATIONS = 10  # in a run
+_LEAST_VALIDATIONS, _PATIENCE = 4, 2
+_GAIN = 0.9  # of the held-out error, for a run to be learning still
+_COOLING = 0.2  # of the steps
 
 
 class Progress(NamedTuple):
     """The state of a run after one step."""
 
     step: int  # counted from 1
-    steps: int
+    steps: int  # It falls once, if the run is going to stop early.
     losses: dict[str, float]
     stage: str = "Training"  # then "Drawing", counted anew, if the model has a painter
     validation: float | None = None  # the AUROC on held-out rows, after each tenth of the steps
@@ -37,7 +40,14 @@ class Schedule:
     weight_decay: float
     momentum: float = 0.9
 
-    def rate(self, step: int) -> float:
+    def end(self, learned_at: int | None) -> int:
+        """A run that has learned what it can takes a few more steps, for its rate to fall."""
+        return min(self.steps, (learned_at or self.steps) + math.ceil(_COOLING * self.steps))
+
+    def rate(self, step: int, learned_at: int | None = None) -> float:
+        if learned_at:
+            end = self.end(learned_at)
+            return self.rate(learned_at) * (end - step) / (end - learned_at)
         warm_up = math.ceil(0.1 * self.steps)
         if step < warm_up:
             return self.learning_rate * (step + 1) / warm_up
@@ -54,7 +64,8 @@ class Stage(NamedTuple):
     chains: Any = None  # with a ``state_dict``, of which each process has its own
     constrain: Callable[[], None] | None = None  # called after each update
     name: str = "Training"
-    validate: Callable[[], float] | None = None  # called in evaluation mode, for the callback
+    validate: Callable[[], float] | None = None  # called in evaluation mode; 1 is its best
+    stops_early: bool = False  # once that figure has stopped rising
 
 
 def train(
@@ -77,9 +88,12 @@ def train(
     if checkpoints:
         state = checkpoints.restore(stage, optimiser) or state
     history, recent = [*state["history"]], [*state["recent"]]
+    figures, learned_at = [*state.get("figures", [])], state.get("learned_at")
     with deferred_signals(checkpoints is not None) as signals:
         for step in range(state["step"], schedule.steps):
-            is_last, own_seed = step + 1 == schedule.steps, seed + (step * world.size + world.rank)
+            if step == (end := schedule.end(learned_at)):
+                break
+            is_last, own_seed = step + 1 == end, seed + (step * world.size + world.rank)
             with isolated(own_seed, device), torch.enable_grad(), synchronised_batch_norm(module):
                 losses = stage.losses(step)
                 stacked = torch.stack(list(losses.values()))
@@ -98,11 +112,19 @@ def train(
                     f"Lower the learning rate (it was {schedule.learning_rate:g})."
                 )
             for group in optimiser.param_groups:
-                group["lr"] = group["scale"] * schedule.rate(step)
+                group["lr"] = group["scale"] * schedule.rate(step, learned_at)
             optimiser.step()
             optimiser.zero_grad()
             if stage.constrain:
                 stage.constrain()
+
+            ends_a_part = (step + 1) * _VALIDATIONS % schedule.steps < _VALIDATIONS
+            is_watched = callback is not None or stage.stops_early
+            figure = _validated(stage, device) if ends_a_part and is_watched else None
+            if stage.stops_early and figure is not None and not learned_at:
+                figures.append(world.all_gather(figure)[0])
+                if _has_learned(figures) and schedule.end(step + 1) < end:
+                    learned_at = step + 1
 
             recent.append(values)
             if is_last or len(recent) == math.ceil(schedule.steps / _HISTORY_LENGTH):
@@ -110,14 +132,19 @@ def train(
                 history, recent = [*history, {"step": step + 1, **usual}], []
             if checkpoints and votes:
                 state = {"step": step + 1, "history": history, "recent": [*recent]}
+                state |= {"figures": [*figures], "learned_at": learned_at}
                 checkpoints.save(stage, optimiser, state)
             if is_stopping:
                 signals.deliver()
             if callback is not None:
-                ends_a_part = (step + 1) * _VALIDATIONS % schedule.steps < _VALIDATIONS
-                figure = _validated(stage, device) if ends_a_part else None
-                callback(Progress(step + 1, schedule.steps, values, stage.name, figure))
+                callback(Progress(step + 1, schedule.end(learned_at), values, stage.name, figure))
     return history
+
+
+def _has_learned(figures: list[float]) -> bool:
+    if len(figures) < _LEAST_VALIDATIONS:
+        return False
+    return 1 - max(figures[-_PATIENCE:]) >= _GAIN * (1 - max(figures[:-_PATIENCE]))
 
 
 def _validated(stage: Stage, device: torch.device) -> float | None:

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
-from sklearn.neighbors import NearestCentroid
 from torch import Tensor, nn
 
 from unbraid.imaging import reduced_shape, resize, standardise
@@ -66,6 +64,9 @@ def find_design(examples: Examples) -> Design | None:
 
 def _columns(examples: Examples, rows: Rows, n_train: int) -> dict[str, Column]:
     """Missing labels are read from the codes, and a group with none is clustered."""
+    from sklearn.cluster import KMeans
+    from sklearn.neighbors import NearestCentroid
+
     columns = {n: c._replace(labels=c.labels[rows]) for n, c in examples.columns.items()}
     n_cells = np.prod([len(each.values) for each in columns.values()])
     each_subject = n_train / len(np.unique(examples.subjects[rows[:n_train]])) / n_cells

@@ -1,6 +1,8 @@
 """A fitted model as an archive, and back through a schema."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -100,6 +102,17 @@ def from_archive(archive: Archive, module: nn.Module | None) -> tuple[dict[str, 
     readout = replace(stored.readout, prototypes=prototypes, digests=digests, probes=trained)
     fitted = Fitted(formats, network, renderer, readout, stored.recipe, stored.history)
     return stored.parameters | ({} if module is None else {"features": module}), fitted
+
+
+@contextmanager
+def opening(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Names the file in any error from putting its parts together."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot open {path}: {error}") from error
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged: its parts do not fit together ({error}).") from error
 
 
 def as_json(value: Any) -> Any:
