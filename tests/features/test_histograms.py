@@ -64,7 +64,9 @@ def test_the_histograms_tell_apart_what_the_machine_has_not_learned(weaver):
     assert joined > 0.97 > 0.9 > own
 
 
-def test_a_cosine_is_the_weighted_mean_of_the_two_parts_own(weaver):
+def test_a_cosine_is_the_weighted_mean_of_the_two_parts_own():
+    X, y = make_cloths(40)
+    weaver = quick(precision="float32", drawing_steps=0).fit(X, y.who)
     X, network = make_cloths(2, seed=1)[0], weaver.network_
     joining, pictures = network.joinings["histograms"], weaver.input_format_.tensor(X)
     with torch.no_grad():
@@ -74,6 +76,17 @@ def test_a_cosine_is_the_weighted_mean_of_the_two_parts_own(weaver):
     weight = joining.ratio**2
     expected = (own @ own.T + weight * place @ place.T) / (1 + weight)
     assert_allclose(weaver.pairwise(X), expected, atol=1e-4)
+
+
+def test_merged_codes_have_few_directions_and_still_name_and_draw_their_subjects(weaver):
+    X, y = make_cloths(40)
+    codes, network = weaver.encode(X), weaver.network_
+    assert np.linalg.matrix_rank(codes["who"], rtol=1e-4) == network.merging.shape[0] < 40
+    assert (weaver.predict(X).who == y.who).mean() > 0.5
+    with torch.no_grad():
+        posterior = network(weaver.input_format_.tensor(X), projected=False)["who"]
+    restored = network.restore({"who": torch.tensor(codes["who"])})["who"]
+    assert (restored - posterior).square().mean() < 0.7 * posterior.var(0).mean()
 
 
 def test_a_stored_exported_or_continued_model_keeps_its_histograms(weaver, tmp_path):

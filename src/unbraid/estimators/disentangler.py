@@ -208,6 +208,8 @@ class Disentangler(Drawing, Supervised, Cosines):
     def _adopt(self, fitted: Fitted[Encoder]) -> Self:
         device, means = fitted.network.scaling.like.device, fitted.readout.prototypes.items()
         codes = fitted.network.project({name: torch.tensor(x, device=device) for name, x in means})
+        if (merging := fitted.network.merging) and (name := fitted.readout.subject) in codes:
+            codes[name] = merging(codes[name])
         self.prototypes_ = {name: code.numpy(force=True) for name, code in codes.items()}
         self.descriptors_ = [*fitted.network.joinings]
         self.continuous_ = fitted.readout.continuous

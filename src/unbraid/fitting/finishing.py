@@ -60,7 +60,7 @@ def finish(task: "DisentanglingTask", network: Encoder, context: Context) -> str
     network.set_projections({name: each for name, each in (kept | found).items() if each})
     task.codes = by_group(network, map(codes, spans), n_rows, spill=True)
     if network.descriptors and (name := task.subject) in task.factors:
-        task.codes[name] = join(network, name, task.known(name), task.codes[name], context)
+        task.codes[name] = join(network, task.known(name), task.codes[name], context, cleans)
     task.probes = TrainedProbes.fit(task.codes, task.given, task.open_subject, split.train)
     return None
 

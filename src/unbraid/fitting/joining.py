@@ -12,7 +12,7 @@ from unbraid.data import Factor
 from unbraid.data.blocks import Array, concatenated, spans, take
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.fitting.inference import batched
-from unbraid.fitting.projecting import rank_for, scatter
+from unbraid.fitting.projecting import project_principal, rank_for, scatter
 from unbraid.fitting.task import Context
 from unbraid.metrics import Comparisons, auroc, comparisons, sample_rows
 from unbraid.models import Encoder
@@ -28,9 +28,13 @@ _CLEAR_GAIN = 0.85  # of the held-out error, for another to be taken
 _PAIRS = 20_000
 
 
-def join(network: Encoder, name: str, subject: Factor, codes: Array, context: Context) -> Array:
-    """Every row's code, with those of the network's descriptors that help joined to it."""
-    run, split, _, (inputs,) = context
+def join(network: Encoder, subject: Factor, codes: Array, context: Context, merges: bool) -> Array:
+    """Every row's code, with those of the network's descriptors that help joined to it.
+
+    Where the parts disagree about a picture, a probe can read its pose. If it ``merges`` them,
+    only the main directions are kept, and those are the ones in which they agree.
+    """
+    name, (run, split, _, (inputs,)) = subject.name, context
 
     def described(kind: str, rows: Rows) -> Iterator[Array]:
         def work(span: slice) -> Array:
@@ -42,7 +46,7 @@ def join(network: Encoder, name: str, subject: Factor, codes: Array, context: Co
     def placed(kind: str, rows: Rows) -> Tensor:
         return torch.cat([joinings[kind](torch.tensor(part)) for part in described(kind, rows)])
 
-    network.join(name, {})
+    network.join(name, {}, None)
     train, held = (_matched(subject, rows) for rows in (split.train, split.validation))
     if not len(train):
         return codes
@@ -70,13 +74,16 @@ def join(network: Encoder, name: str, subject: Factor, codes: Array, context: Co
     rest = np.setdiff1d(np.arange(len(codes)), [*train, *held])
     for kind in joinings if len(rest) else ():
         places[kind][rest] = placed(kind, rest)
-    parts = (
-        joined_code(torch.tensor(take(codes, at)), {j: places[k][at] for k, j in joinings.items()})
-        for at in inputs.format.spans(inputs.array)
-    )
-    codes = concatenated(map(Tensor.numpy, parts), len(codes), spill=True)
-    network.join(name, joinings)
-    return codes
+
+    def whole(at: Rows | slice) -> Tensor:
+        own = torch.tensor(take(codes, at))
+        return joined_code(own, {each: places[kind][at] for kind, each in joinings.items()})
+
+    merging = project_principal(whole(train).numpy(), _SHARE) if merges else None
+    parts = (merging(x) if merging else x for x in map(whole, inputs.format.spans(inputs.array)))
+    finished = concatenated(map(Tensor.numpy, parts), len(codes), spill=True)
+    network.join(name, joinings, merging)
+    return finished
 
 
 def fit_joining(described: Array, sets: Rows, axes: Array) -> Joining:

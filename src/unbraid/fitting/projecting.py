@@ -67,6 +67,13 @@ def project_fixed(
     return _projection(rows, mean, axes, np.ones(len(variances)), offset, centres)
 
 
+def project_principal(codes: Array, share: float) -> Projection:
+    """Keeps the directions, about zero, that hold this share of the variance."""
+    moments, zero = codes.T.astype(float) @ codes, np.zeros(codes.shape[1])
+    axes = np.linalg.eigh(moments)[1][:, -max(rank_for(moments, share), _LEAST_RANK) :]
+    return _projection(codes, zero, axes, np.ones(axes.shape[1]), zero, axes[:0])
+
+
 def is_costly(projection: Projection | None, posteriors: Array, pairs: Comparisons) -> bool:
     """Whether it tells these held-out pairs apart plainly worse than the posteriors do."""
     if projection is None:

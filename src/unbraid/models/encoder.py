@@ -25,6 +25,7 @@ class EncoderConfig:
     projections: dict[str, tuple[int, int]] = field(default_factory=dict)  # their shapes
     descriptors: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # pictures' shape
     joined: tuple[str, dict[str, int]] | None = None  # the group that they join, and their ranks
+    merged: int = 0  # the rank that is then kept, if not all
 
 
 class Encoder(Backbone):
@@ -52,12 +53,16 @@ class Encoder(Backbone):
         self.descriptors: Any = nn.ModuleDict({k: DESCRIPTORS[k](shape) for k, shape in described})
         name, ranks = config.joined or ("", {})
         widths: Any = {kind: self.descriptors[kind].n_features for kind in ranks}
-        self.join(name, {k: Joining(self.sizes[name], ranks[k], widths[k]) for k in ranks})
+        joinings = {kind: Joining(self.sizes[name], ranks[kind], widths[kind]) for kind in ranks}
+        merging = Projection(self.sizes[name], config.merged, 0) if config.merged else None
+        self.join(name, joinings, merging)
 
-    def join(self, name: str, joinings: dict[str, Joining]) -> None:
+    def join(self, name: str, joinings: dict[str, Joining], merging: Projection | None) -> None:
         """Join these descriptors to a group's code, in the place of any that were."""
         ranks = {kind: each.axes.shape[1] for kind, each in joinings.items()}
-        self._config = replace(self._config, joined=(name, ranks) if ranks else None)
+        joined, merged = (name, ranks) if ranks else None, merging.shape[0] if merging else 0
+        self._config = replace(self._config, joined=joined, merged=merged)
+        self.merging = merging and merging.to(self.scaling.like.device)
         self.joinings: Any = nn.ModuleDict(joinings).to(self.scaling.like.device)
 
     def set_projections(self, projections: Mapping[str, Projection]) -> None:
@@ -102,7 +107,8 @@ class Encoder(Backbone):
             return codes
         name, joinings = self._config.joined[0], self.joinings.items()
         places = {each: each(self.describe(kind, inputs, bfloat16)) for kind, each in joinings}
-        return codes | {name: joined_code(codes[name], places)}
+        code = joined_code(codes[name], places)
+        return codes | {name: self.merging(code) if self.merging else code}
 
     def describe(self, kind: str, inputs: Tensor, bfloat16: bool) -> Tensor:
         described: Tensor = self.descriptors[kind](self.scaling(inputs), bfloat16)
@@ -115,7 +121,8 @@ class Encoder(Backbone):
     def restore(self, codes: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The posteriors of these groups, as far as their codes tell."""
         if self._config.joined and (name := self._config.joined[0]) in codes:
-            codes = {**codes, name: own_part(codes[name], self.joinings.values())}
+            code = self.merging.restore(codes[name]) if self.merging else codes[name]
+            codes = {**codes, name: own_part(code, self.joinings.values())}
         return {n: p.restore(x) if (p := self.projection(n)) else x for n, x in codes.items()}
 
     def posteriors(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
