@@ -128,21 +128,24 @@ def contrastive(
     augmentation: Augmentation,
     seconds: float,
     factor: str | None = None,
+    *,
+    rate: float = 3e-3,
+    batch_size: int = 128,
 ) -> Embedding:
     """Train a net under a supervised contrastive loss for a set processor time."""
     generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
     images, subjects = as_tensor(train.images), subject_numbers(train, factor)
     factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
-    sampler = BatchSampler(np.arange(len(train)), [*factors.values()], 128)
+    sampler = BatchSampler(np.arange(len(train)), [*factors.values()], batch_size)
     optimizer, loss = torch.optim.AdamW(net.parameters(), weight_decay=0.05), SupConLoss(0.1)
 
     start = time.process_time()
     while (done := (time.process_time() - start) / seconds) < 1:
-        optimizer.param_groups[0]["lr"] = 3e-3 * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
+        optimizer.param_groups[0]["lr"] = rate * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
         rows = sampler.draw(rng)
         batch = augmentation.warp(augmentation.flip(images[rows], generator)[0], generator)
         optimizer.zero_grad()
         loss(net(batch), torch.from_numpy(subjects[rows])).backward()
         optimizer.step()
     net.eval().requires_grad_(False)
-    return lambda images: net(as_tensor(images)).numpy()
+    return lambda images: torch.cat([*map(net, as_tensor(images).split(128))]).numpy()

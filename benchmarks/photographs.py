@@ -1,11 +1,12 @@
-"""Real photographs: the default and the pretrained first layer, beside two rivals.
+"""Real photographs: the default and the pretrained first layer, beside three rivals.
 
-python -m benchmarks.photographs [pku orl london] [--folds 0 1 ...] [--out DIR]
+python -m benchmarks.photographs [pku orl london cars] [--folds 0 1 ...] [--out DIR]
 
 PKU-Reid has three folds, and ORL four.
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from sklearn.decomposition import PCA
+from torch import nn
 
 from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task, subject_numbers
@@ -27,6 +29,7 @@ SETS = {
     "pku": (lambda fold: datasets.split(datasets.pku(), fold, 3), "camera"),
     "orl": (datasets.orl, None),
     "london": (lambda fold: datasets.split(datasets.london_colour(), fold), "pose"),
+    "cars": (lambda fold: datasets.split(datasets.cars(), fold), "azimuth"),
 }
 
 
@@ -50,6 +53,30 @@ def stages_with_wccn(task: Task) -> list[np.ndarray]:
     return found
 
 
+class FineTuned(nn.Module):
+    """The same stages and stripes, with every weight free to learn, under a linear head."""
+
+    def __init__(self, shape: Sequence[int], side: int) -> None:
+        super().__init__()
+        self.stripes = Stripes(shape)
+        self.stripes.download()
+        self.stripes.size = [round(each * side / max(shape[1:])) for each in shape[1:]]
+        self.stripes.trunk.requires_grad_(True).train()
+        width = Stripes.n_features
+        self.head = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(0.3), nn.Linear(width, 256))
+
+    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
+        return self.head(self.stripes(pictures))
+
+
+def fine_tuned(
+    train: Dataset, augmentation: Augmentation, seconds: float, side: int = 64, rate: float = 1e-3
+) -> baselines.Embedding:
+    torch.manual_seed(0)
+    net = FineTuned(baselines.as_tensor(train.images[:1]).shape[1:], side)
+    return baselines.contrastive(net, train, augmentation, seconds, rate=rate, batch_size=64)
+
+
 def reduced(data: Dataset, side: int) -> Dataset:
     pictures = baselines.as_tensor(data.images)
     small = resize(pictures, reduced_shape(pictures.shape[1:], side)[1:]).movedim(1, 3)
@@ -70,11 +97,13 @@ def record(name: str, fold: int, out: Path) -> None:
         model, seconds = codes.timed_fit(train, features=features, drawing_steps=0)
         encoded = [model.encode(part)[task.subject] for part in task]
         figures[f"Disentangler, `{features}`"] = score(encoded[1])
+        figures[f"Its seconds, `{features}`"] = seconds
         if across:
             figures[f"Its leak of the factor, `{features}`"] = codes.leak(task, *encoded, across)
     augmentation = Augmentation(**model.settings_["augmentation"])
     net = baselines.convolutional(reduced(train, 64), augmentation, seconds, standardised=False)
     figures["Convolutional net"] = score(net(reduced(test, 64).images))
+    figures["Fine-tuned ResNet"] = score(fine_tuned(train, augmentation, seconds)(test.images))
     figures["Stages with WCCN"] = max(map(score, stages_with_wccn(task)))
     (out / f"photographs-{name}-{fold}.json").write_text(json.dumps(figures))
 

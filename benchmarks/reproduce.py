@@ -25,7 +25,9 @@ JOBS = [
     *(f"labels {name} --folds 0" for name in ("london", "pie")),
     *(f"nuisance {name}" for name in ("cells", "london", "digits", "cars")),
     "photographs pku --folds 0 1 2",
-    "photographs orl --folds 3",
+    "photographs orl --folds 0 1 2 3",
+    "photographs london",
+    "photographs cars --folds 0",
     "ablations interactions",
     "sizes",
     "angles",
@@ -37,7 +39,7 @@ JOBS = [
     "relations",
     "search",
     "catalogue quality twins speed",
-    "speed precision race",
+    "speed precision race whole",
     "speed ratios shares editing start-up scale processes",
 ]
 ON_EVERY_CORE = JOBS[-1:]

@@ -23,12 +23,15 @@ def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None
 
 
 def run_folds(
-    description: str | None, sets: Collection[str], measure: Callable[[str, int, Path], None]
+    description: str | None,
+    sets: Collection[str],
+    measure: Callable[[str, int, Path], None],
+    folds: int = FOLDS,
 ) -> Path:
     """Call ``measure`` on each set and fold that the command line names, and return its folder."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sets", nargs="*", help=f"any of {list(sets)}; by default all")
-    parser.add_argument("--folds", type=int, nargs="*", default=range(FOLDS))
+    parser.add_argument("--folds", type=int, nargs="*", default=range(folds))
     parser.add_argument("--out", type=Path, default=Path("figures"))
     arguments = parser.parse_args()
     arguments.out.mkdir(exist_ok=True)

@@ -1,9 +1,9 @@
 """Speed and memory, as ratios within one run.
 
-python -m benchmarks.speed [ratios shares editing start-up precision race scale processes]
+python -m benchmarks.speed [ratios shares editing start-up precision race whole scale processes]
 """
 
-from benchmarks.speed import quality, ratios, scale, shares
+from benchmarks.speed import quality, ratios, scale, shares, whole
 from benchmarks.speed.timing import describe_hardware
 from benchmarks.tables import run_parts
 
@@ -14,6 +14,7 @@ PARTS = {
     "start-up": ratios.start_up,
     "precision": quality.precision,
     "race": quality.race,
+    "whole": whole.whole,
     "scale": scale.scale,
     "processes": scale.processes,
 }

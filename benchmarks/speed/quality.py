@@ -1,24 +1,22 @@
 """What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import baselines, datasets
+from benchmarks import baselines, codes, datasets
 from benchmarks.datasets import Task, subject_numbers
+from benchmarks.photographs import reduced
 from benchmarks.speed.timing import DEVICE, PRECISIONS
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Matcher
 from unbraid.data import Augmentation
+from unbraid.fitting import defaults
 from unbraid.metrics import auroc
 
 GOAL = 0.97
-# The net holds out nobody to calibrate on, and erases nothing.
-_SETTINGS = {"": {}, ", matching only": {"validation_fraction": 0, "erase": False}}
 
 
 def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
@@ -57,32 +55,41 @@ def compare(what: str, model: Disentangler | Matcher, data: Dataset) -> None:
     )
 
 
-def _time_to_goal(run: Callable[[float], tuple[float, float]], budgets: Iterator[float]) -> float:
-    """The time of the first run, each from scratch and longer than the last, to reach the goal."""
-    return next((seconds for area, seconds in map(run, budgets) if area >= GOAL), np.nan)
-
-
-def _ladder(first: float) -> Iterator[float]:
-    return (first * 2 ** (rung / 4) for rung in range(17))
+def _ladder(first: float, rungs: int) -> Iterator[float]:
+    return (first * 2 ** (rung / 2) for rung in range(rungs))
 
 
 def race(_: Path) -> None:
     """Both anneal their learning rate, so each budget needs a run of its own."""
-    task = datasets.split(datasets.pie(), 0)
-    usual = Disentangler(max_steps=2, drawing_steps=0).fit(task.train).settings_["augmentation"]
+    pie, pku = datasets.split(datasets.pie(), 0), datasets.split(datasets.pku(), 0, 3)
+    usual = Augmentation(**defaults.AUGMENTATION)
+    baselines.convolutional(pie.train, usual, 0.1)  # Its first optimiser spends seconds on imports.
 
-    def net(seconds: float) -> tuple[float, float]:
-        embed = baselines.convolutional(task.train, Augmentation(**usual), seconds)
-        return baselines.subject_auroc(task.test, embed(task.test.images)), seconds
+    def on_pie(embed: baselines.Embedding) -> float:
+        return baselines.subject_auroc(pie.test, embed(pie.test.images))
 
-    def ours(model: Disentangler, steps: float) -> tuple[float, float]:
-        return timed(model.set_params(max_steps=round(steps)), task)
+    def on_pku(embed: baselines.Embedding, test: Dataset = pku.test) -> float:
+        return baselines.map_across(embed(test.images), subject_numbers(test), test.labels.camera)
 
-    print_headings(f"To {GOAL} on PIE", "Time", "Speed against the net")
-    net(0.1)  # Its first optimiser spends seconds on imports.
-    rival = _time_to_goal(net, _ladder(4))
-    print_row("Convolutional net", f"{rival:.1f} s", "")
-    for (name, settings), each in itertools.product(_SETTINGS.items(), PRECISIONS):
-        model = Disentangler(drawing_steps=0, precision=each, random_state=0, **settings)
-        seconds = _time_to_goal(partial(ours, model), _ladder(50))
-        print_row(f"Disentangler{name}, {each}", f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
+    runs = ((on_pie(baselines.convolutional(pie.train, usual, s)), s) for s in _ladder(4, 9))
+    _chase("on PIE", pie, on_pie, GOAL, next((s for area, s in runs if area >= GOAL), np.nan))
+    train, test = (reduced(part, 64) for part in pku)
+    nets = {s: baselines.convolutional(train, usual, s, standardised=False) for s in _ladder(5, 8)}
+    _chase("on PKU-Reid", pku, on_pku, *max((on_pku(net, test), s) for s, net in nets.items()))
+
+
+def _chase(
+    where: str, task: Task, score: Callable[[baselines.Embedding], float], goal: float, rival: float
+) -> None:
+    print_headings(f"To {goal:.3f} {where}", "Steps", "Time", "Speed against the net")
+    print_row("Convolutional net", "", f"{rival:.1f} s", "")
+    for each in PRECISIONS:
+        for steps in map(round, _ladder(8, 14)):
+            settings = {"max_steps": steps, "drawing_steps": 0, "precision": each}
+            model, seconds = codes.timed_fit(task.train, **settings)
+            if score(lambda images, model=model: model.encode(images)[task.subject]) >= goal:
+                speed = f"{rival / seconds:.2f}×"
+                print_row(f"Disentangler, {each}", str(steps), f"{seconds:.1f} s", speed)
+                break
+        else:
+            print_row(f"Disentangler, {each}", "never", "", "")

@@ -110,7 +110,7 @@ def test_they_stay_out_where_they_would_tell_other_factors_or_are_not_asked_for(
 
 
 @pytest.mark.parametrize(
-    ("strengths", "expected"), [((3, 0), (0,)), ((0, 3), (4,)), ((1, 1), (1,)), ((0, 3, 0), (4, 0))]
+    ("strengths", "expected"), [((3, 0), (0,)), ((0, 3), (4,)), ((1, 1), (1,)), ((0, 3, 0), (8, 0))]
 )
 def test_held_out_pairs_weigh_each_part(strengths, expected):
     rng, match = np.random.default_rng(0), np.arange(20_000) % 2 == 0

@@ -20,7 +20,7 @@ from unbraid.training.devices import keep_freed_memory
 _VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
     return torch.cat([compute(batch) for batch in rows.split(_batch_size(rows))]).numpy(force=True)
 

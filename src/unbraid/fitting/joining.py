@@ -23,8 +23,8 @@ _COMPONENTS = 400
 _RIDGE = 0.05  # as a multiple of the mean variance within a subject
 # Of the variance between subjects. Further directions match no better, and tell other factors.
 _SHARE, _LEAST_RANK = 0.9, 16
-_RATIOS = (1.0, 0.5, 2.0, 4.0, 0.0)  # The first is usually near the best.
-_CLEAR_GAIN = 0.85  # of the held-out error, for another to be taken
+_RATIOS = (1.0, 0.5, 2.0, 4.0)  # times the number of descriptors, since two know more than one
+_CLEAR_GAIN = 0.7  # of the held-out error, for another to be taken: a few subjects show little
 _PAIRS = 20_000
 
 
@@ -63,11 +63,13 @@ def join(network: Encoder, subject: Factor, codes: Array, context: Context, merg
         if len(held):
             places[kind][held] = placed(kind, held)
 
+    ratios = _choices(len(joinings))[0]
     if (pairs := comparisons(subject.restricted_to(held))).usable:
         pairs = pairs.thinned(_PAIRS)
         cosines = [pairs.cosines(each) for each in (codes, *map(Tensor.numpy, places.values()))]
-        for each, ratio in zip(joinings.values(), best_ratios(cosines, pairs), strict=True):
-            each.ratio.fill_(ratio)
+        ratios = best_ratios(cosines, pairs)
+    for each, ratio in zip(joinings.values(), ratios, strict=True):
+        each.ratio.fill_(ratio)
     if not (joinings := {kind: each for kind, each in joinings.items() if each.ratio}):
         return codes
 
@@ -98,7 +100,7 @@ def fit_joining(described: Array, sets: Rows, axes: Array) -> Joining:
     rank = min(max(rank_for(means.T @ means, _SHARE), _LEAST_RANK), count, axes.shape[1])
     widest = np.linalg.eigh(rows.T @ rows)[1][:, -rank:]
     weights = directions @ (whitening @ widest)
-    parts = {"axes": axes[:, :rank], "mean": mean, "weights": weights, "ratio": _RATIOS[0]}
+    parts = {"axes": axes[:, :rank], "mean": mean, "weights": weights, "ratio": 0.0}
     joining = Joining(len(axes), rank, len(mean))
     joining.load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
     return joining
@@ -108,10 +110,18 @@ def best_ratios(cosines: Sequence[Array], pairs: Comparisons) -> tuple[float, ..
     """For each descriptor. ``cosines`` are those of the code, and then of each of them."""
     errors = {
         ratios: 1 - auroc(np.square([1, *ratios]) @ np.array(cosines), pairs.match)
-        for ratios in product(_RATIOS, repeat=len(cosines) - 1)
+        for ratios in _choices(len(cosines) - 1)
     }
     usual, best = next(iter(errors)), min(errors, key=errors.__getitem__)
     return best if errors[best] < _CLEAR_GAIN * errors[usual] else usual
+
+
+def _choices(count: int) -> list[tuple[float, ...]]:
+    """The usual ratios first. Descriptors share one, or are left out: finer choices overfit."""
+    return [
+        tuple(count * ratio * is_kept for is_kept in kept)
+        for ratio, kept in product(_RATIOS, product((1, 0), repeat=count))
+    ]
 
 
 def _matched(subject: Factor, rows: Rows) -> Rows:
