@@ -129,7 +129,6 @@ def contrastive(
     seconds: float,
     factor: str | None = None,
     *,
-    rate: float = 3e-3,
     batch_size: int = 128,
 ) -> Embedding:
     """Train a net under a supervised contrastive loss for a set processor time."""
@@ -141,7 +140,7 @@ def contrastive(
 
     start = time.process_time()
     while (done := (time.process_time() - start) / seconds) < 1:
-        optimizer.param_groups[0]["lr"] = rate * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
+        optimizer.param_groups[0]["lr"] = 3e-3 * min(done / 0.1, (1 + np.cos(np.pi * done)) / 2)
         rows = sampler.draw(rng)
         batch = augmentation.warp(augmentation.flip(images[rows], generator)[0], generator)
         optimizer.zero_grad()

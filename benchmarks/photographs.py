@@ -6,7 +6,6 @@ PKU-Reid has three folds, and ORL four.
 """
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -31,6 +30,7 @@ SETS = {
     "london": (lambda fold: datasets.split(datasets.london_colour(), fold), "pose"),
     "cars": (lambda fold: datasets.split(datasets.cars(), fold), "azimuth"),
 }
+_LEAST_SECONDS = 60  # for a rival that trains, however soon our fits end
 
 
 def stages_with_wccn(task: Task) -> list[np.ndarray]:
@@ -53,28 +53,15 @@ def stages_with_wccn(task: Task) -> list[np.ndarray]:
     return found
 
 
-class FineTuned(nn.Module):
-    """The same stages and stripes, with every weight free to learn, under a linear head."""
-
-    def __init__(self, shape: Sequence[int], side: int) -> None:
-        super().__init__()
-        self.stripes = Stripes(shape)
-        self.stripes.download()
-        self.stripes.size = [round(each * side / max(shape[1:])) for each in shape[1:]]
-        self.stripes.trunk.requires_grad_(True).train()
-        width = Stripes.n_features
-        self.head = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(0.3), nn.Linear(width, 256))
-
-    def forward(self, pictures: torch.Tensor) -> torch.Tensor:
-        return self.head(self.stripes(pictures))
-
-
-def fine_tuned(
-    train: Dataset, augmentation: Augmentation, seconds: float, side: int = 64, rate: float = 1e-3
-) -> baselines.Embedding:
+def fine_tuned(train: Dataset, augmentation: Augmentation, seconds: float) -> baselines.Embedding:
+    """The same stripes, with every weight free to learn. A linear head made it worse."""
     torch.manual_seed(0)
-    net = FineTuned(baselines.as_tensor(train.images[:1]).shape[1:], side)
-    return baselines.contrastive(net, train, augmentation, seconds, rate=rate, batch_size=64)
+    stripes = Stripes(baselines.as_tensor(train.images[:1]).shape[1:])
+    stripes.download()
+    stripes.size = [side // 2 for side in stripes.size]  # More steps gain more than more pixels.
+    stripes.trunk.requires_grad_(True).train()
+    net = nn.Sequential(stripes, nn.BatchNorm1d(stripes.n_features))
+    return baselines.contrastive(net, train, augmentation, seconds, batch_size=64)
 
 
 def reduced(data: Dataset, side: int) -> Dataset:
@@ -92,18 +79,18 @@ def record(name: str, fold: int, out: Path) -> None:
             return baselines.subject_auroc(test, found)
         return baselines.map_across(found, subject_numbers(test), test.labels[across])
 
-    figures = {}
+    figures, longest = {}, _LEAST_SECONDS
     for features in ("auto", "pretrained"):
         model, seconds = codes.timed_fit(train, features=features, drawing_steps=0)
         encoded = [model.encode(part)[task.subject] for part in task]
         figures[f"Disentangler, `{features}`"] = score(encoded[1])
-        figures[f"Its seconds, `{features}`"] = seconds
+        figures[f"Its seconds, `{features}`"], longest = seconds, max(seconds, longest)
         if across:
             figures[f"Its leak of the factor, `{features}`"] = codes.leak(task, *encoded, across)
     augmentation = Augmentation(**model.settings_["augmentation"])
-    net = baselines.convolutional(reduced(train, 64), augmentation, seconds, standardised=False)
+    net = baselines.convolutional(reduced(train, 64), augmentation, longest, standardised=False)
     figures["Convolutional net"] = score(net(reduced(test, 64).images))
-    figures["Fine-tuned ResNet"] = score(fine_tuned(train, augmentation, seconds)(test.images))
+    figures["Fine-tuned ResNet"] = score(fine_tuned(train, augmentation, longest)(test.images))
     figures["Stages with WCCN"] = max(map(score, stages_with_wccn(task)))
     (out / f"photographs-{name}-{fold}.json").write_text(json.dumps(figures))
 
