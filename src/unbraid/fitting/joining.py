@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
@@ -44,46 +45,48 @@ def join(network: Encoder, subject: Factor, codes: Array, context: Context, merg
         return run.world.map(work, spans(len(rows), inputs.format.batch_size))
 
     def placed(kind: str, rows: Rows) -> Tensor:
-        return torch.cat([joinings[kind](torch.tensor(part)) for part in described(kind, rows)])
+        """No row is described twice, and only those of the two samples are remembered."""
+        found = torch.empty(len(rows), joinings[kind].axes.shape[1], dtype=torch.float32)
+        known, places = remembered[kind]
+        at = pd.Index(known).get_indexer(pd.Index(rows))
+        found[at >= 0] = places[at[at >= 0]]
+        if parts := [joinings[kind](torch.tensor(x)) for x in described(kind, rows[at < 0])]:
+            found[at < 0] = torch.cat(parts)
+        return found
+
+    def whole(rows: Rows) -> Tensor:
+        places = {each: placed(kind, rows) for kind, each in joinings.items()}
+        return joined_code(torch.tensor(take(codes, rows)), places)
 
     network.join(name, {}, None)
     train, held = (_matched(subject, rows) for rows in (split.train, split.validation))
-    if not len(train):
+    if not (len(train) and (most := codes.shape[1] // (len(network.descriptors) + 1))):
         return codes
     joinings: dict[str, Joining] = {}
-    places, sample = {}, take(codes, train).astype(float)
+    remembered: dict[str, tuple[Rows, Tensor]] = {}
+    sample = take(codes, train).astype(float)
     free = np.linalg.eigh(sample.T @ sample)[1]  # the faintest axes first
-    most = len(free) // (len(network.descriptors) + 1)
-    for kind in network.descriptors if most else ():
+    for kind in network.descriptors:
         found = concatenated(described(kind, train), len(train))
-        joinings[kind] = fit_joining(found, subject.sets[train], free[:, :most])
-        rank = joinings[kind].axes.shape[1]
-        places[kind], free = torch.empty(len(codes), rank, dtype=torch.float32), free[:, rank:]
-        places[kind][train] = joinings[kind](torch.tensor(found))
-        if len(held):
-            places[kind][held] = placed(kind, held)
+        joinings[kind] = joining = fit_joining(found, subject.sets[train], free[:, :most])
+        free = free[:, joining.axes.shape[1] :]
+        remembered[kind] = train, joining(torch.tensor(found))
+        remembered[kind] = (both := np.concatenate([train, held])), placed(kind, both)
 
     ratios = _choices(len(joinings))[0]
     if (pairs := comparisons(subject.restricted_to(held))).usable:
-        pairs = pairs.thinned(_PAIRS)
-        cosines = [pairs.cosines(each) for each in (codes, *map(Tensor.numpy, places.values()))]
-        ratios = best_ratios(cosines, pairs)
+        used, pairs = pairs.thinned(_PAIRS).renumbered()
+        parts = take(codes, used), *(placed(kind, used).numpy() for kind in joinings)
+        ratios = best_ratios([*map(pairs.cosines, parts)], pairs)
     for each, ratio in zip(joinings.values(), ratios, strict=True):
         each.ratio.fill_(ratio)
     if not (joinings := {kind: each for kind, each in joinings.items() if each.ratio}):
         return codes
 
-    rest = np.setdiff1d(np.arange(len(codes)), [*train, *held])
-    for kind in joinings if len(rest) else ():
-        places[kind][rest] = placed(kind, rest)
-
-    def whole(at: Rows | slice) -> Tensor:
-        own = torch.tensor(take(codes, at))
-        return joined_code(own, {each: places[kind][at] for kind, each in joinings.items()})
-
     merging = project_principal(whole(train).numpy(), _SHARE) if merges else None
-    parts = (merging(x) if merging else x for x in map(whole, inputs.format.spans(inputs.array)))
-    finished = concatenated(map(Tensor.numpy, parts), len(codes), spill=True)
+    runs = (whole(np.arange(at.start, at.stop)) for at in inputs.format.spans(inputs.array))
+    merged = ((merging(each) if merging else each).numpy() for each in runs)
+    finished = concatenated(merged, len(codes), spill=True)
     network.join(name, joinings, merging)
     return finished
 
