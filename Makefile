@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 reproduce: export UNBRAID_DATA ?= data
 reproduce: $(INSTALLED)
 	-$(BIN)/python -m benchmarks.fetch
-	$(BIN)/python -m benchmarks.reproduce
+	$(BIN)/python -m benchmarks.reproduce $(if $(QUICK),--quick)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

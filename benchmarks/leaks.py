@@ -21,12 +21,13 @@ def record(name: str, fold: int, out: Path) -> None:
     model.save(out / f"leaks-{name}-{fold}.unbraid")
     whole = copy.deepcopy(model)
     whole.network_.set_projections({})
+    whole.network_.join(task.subject, {}, None)
     (train, test), subject = (model.encode(part) for part in task), task.subject
     scores, same = baselines.all_pairs(test[subject], subject_numbers(task.test))
     passed = scores > model.calibration_[subject].threshold
     figures = {
         "AUROC": baselines.subject_auroc(task.test, test[subject]),
-        "AUROC, not projected": baselines.subject_auroc(
+        "AUROC of the posterior": baselines.subject_auroc(
             task.test, whole.encode(task.test)[subject]
         ),
         "False accepts": passed[~same].mean(),

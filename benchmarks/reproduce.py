@@ -1,16 +1,20 @@
 """Rebuild every published table and figure.
 
-python -m benchmarks.reproduce
+python -m benchmarks.reproduce [--quick]
 
 Each job's tables go to a file in figures/, and the manual's pictures to docs/. A job that has its
 file is skipped, so an interrupted run goes on where it stopped.
 """
 
+import argparse
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+from benchmarks import quick
 
 OUT, DOCS = Path("figures"), Path("docs")
 # A job for each set where one may be missing. The first leaves the model that later ones draw.
@@ -61,6 +65,13 @@ def run(job: str) -> bool:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only try them, and keep nothing")
+    if parser.parse_args().quick:
+        with tempfile.TemporaryDirectory() as folder:
+            for job in quick.JOBS:
+                quick.run(job, Path(folder))
+        return
     OUT.mkdir(exist_ok=True)
     failed = [job for job in JOBS if not run(job)]
     for picture in [*DOCS.glob("*.png"), *DOCS.glob("*.jpg")]:

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
 
 import unbraid
+from unbraid.features.resnet import Trunk
 
 PLACES = {"left": 0, "middle": 4, "right": 8}
 QUICK = {"n_factors": 48, "n_components": 40, "batch_size": 48, "augment": False, "random_state": 0}
@@ -94,6 +96,15 @@ def real_data():
     if not Path(os.environ.get("UNBRAID_DATA", ""), "raw", "faces_4").is_dir():
         pytest.skip("UNBRAID_DATA does not name a folder of real data sets with their raw files")
     return Path(os.environ["UNBRAID_DATA"])
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Stands in for the hub, with untrained weights."""
+    save_file(Trunk().state_dict(), path := tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: path)
+    monkeypatch.setattr("unbraid.features.stages._SIDE", 32)
+    return path
 
 
 @pytest.fixture(autouse=True)

@@ -6,21 +6,10 @@ import pytest
 import torch
 import transformers
 from numpy.testing import assert_allclose
-from safetensors.torch import save_file
 
 import unbraid
 from tests.conftest import make_tiles, quick, quick_matcher
-from unbraid.features import stages
 from unbraid.features.resnet import WIDTHS, Trunk
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Stands in for the hub, with untrained weights."""
-    save_file(Trunk().state_dict(), path := tmp_path / "model.safetensors")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: path)
-    monkeypatch.setattr(stages, "_SIDE", 32)
-    return path
 
 
 def test_the_trunk_is_transformers_resnet():

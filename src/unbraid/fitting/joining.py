@@ -48,9 +48,10 @@ def join(network: Encoder, subject: Factor, codes: Array, context: Context, merg
         """No row is described twice, and only those of the two samples are remembered."""
         found = torch.empty(len(rows), joinings[kind].axes.shape[1], dtype=torch.float32)
         known, places = remembered[kind]
-        at = pd.Index(known).get_indexer(pd.Index(rows))
+        at = torch.tensor(pd.Index(known).get_indexer(pd.Index(rows)))
         found[at >= 0] = places[at[at >= 0]]
-        if parts := [joinings[kind](torch.tensor(x)) for x in described(kind, rows[at < 0])]:
+        new = described(kind, rows[at.numpy() < 0])
+        if parts := [joinings[kind](torch.tensor(each)) for each in new]:
             found[at < 0] = torch.cat(parts)
         return found
 
