@@ -97,7 +97,8 @@ def test_a_stored_exported_or_continued_model_keeps_its_histograms(weaver, tmp_p
     stored.export(tmp_path / "m.onnx")
     exported = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": X.astype("f")})
     assert_allclose(unit_rows(exported[0]), unit_rows(codes), atol=1e-3)
-    assert stored.partial_fit(X, y).descriptors_ == ["histograms"]
+    before, after = (m.network_.joinings["histograms"] for m in (weaver, stored.partial_fit(X, y)))
+    assert torch.equal(before.weights, after.weights)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Learns how each descriptor joins the subject's code, and whether it should."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from functools import partial
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,10 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from unbraid.data import Factor
+from unbraid.data import Factor, Split
 from unbraid.data.blocks import Array, concatenated, spans, take
 from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.fitting import defaults
 from unbraid.fitting.inference import batched
 from unbraid.fitting.projecting import project_principal, rank_for, scatter
 from unbraid.fitting.task import Context
@@ -29,70 +31,85 @@ _CLEAR_GAIN = 0.7  # of the held-out error, for another to be taken: a few subje
 _PAIRS = 20_000
 
 
+class _Source:
+    """One descriptor of the task's rows. It remembers a few, so as not to describe them twice."""
+
+    joining: Joining
+
+    def __init__(self, network: Encoder, kind: str, context: Context) -> None:
+        self.run, _, _, (self.inputs,) = context
+        self.describe = partial(network.describe, kind, bfloat16=self.run.bfloat16)
+
+    def described(self, rows: Rows) -> Iterator[Array]:
+        input_format, array = self.inputs.format, self.inputs.array
+        return self.run.world.map(
+            lambda span: batched(self.describe, input_format.tensor(array, rows[span])),
+            spans(len(rows), input_format.batch_size),
+        )
+
+    def fit(self, split: Split, sets: Rows, axes: Array, kept: Joining | None) -> None:
+        """It takes the first of the ``axes``. A joining that is ``kept`` only moves onto them."""
+        found = concatenated(self.described(split.train), len(split.train))
+        self.joining = kept.cpu() if kept else fit_joining(found, sets[split.train], *axes.shape)
+        self.joining.axes.copy_(torch.tensor(axes[:, : self.joining.rank]))
+        parts = chain([found], self.described(split.validation))
+        self._rows = pd.Index(np.concatenate([split.train, split.validation]))
+        self._places = torch.cat([self.joining(torch.tensor(each)) for each in parts])
+
+    def places(self, rows: Rows) -> Tensor:
+        at = self._rows.get_indexer(pd.Index(rows))
+        found = self._places[torch.tensor(at)]
+        if parts := [self.joining(torch.tensor(each)) for each in self.described(rows[at < 0])]:
+            found[torch.tensor(at < 0)] = torch.cat(parts)
+        return found
+
+
 def join(network: Encoder, subject: Factor, codes: Array, context: Context, merges: bool) -> Array:
     """Every row's code, with those of the network's descriptors that help joined to it.
 
     Where the parts disagree about a picture, a probe can read its pose. If it ``merges`` them,
     only the main directions are kept, and those are the ones in which they agree.
     """
-    name, (run, split, _, (inputs,)) = subject.name, context
-
-    def described(kind: str, rows: Rows) -> Iterator[Array]:
-        def work(span: slice) -> Array:
-            pictures = inputs.format.tensor(inputs.array, rows[span])
-            return batched(lambda x: network.describe(kind, x, run.bfloat16), pictures)
-
-        return run.world.map(work, spans(len(rows), inputs.format.batch_size))
-
-    def placed(kind: str, rows: Rows) -> Tensor:
-        """No row is described twice, and only those of the two samples are remembered."""
-        found = torch.empty(len(rows), joinings[kind].axes.shape[1], dtype=torch.float32)
-        known, places = remembered[kind]
-        at = torch.tensor(pd.Index(known).get_indexer(pd.Index(rows)))
-        found[at >= 0] = places[at[at >= 0]]
-        new = described(kind, rows[at.numpy() < 0])
-        if parts := [joinings[kind](torch.tensor(each)) for each in new]:
-            found[at < 0] = torch.cat(parts)
-        return found
-
-    def whole(rows: Rows) -> Tensor:
-        places = {each: placed(kind, rows) for kind, each in joinings.items()}
-        return joined_code(torch.tensor(take(codes, rows)), places)
-
-    network.join(name, {}, None)
+    split, (inputs,), earlier = context.split, context.inputs, dict(network.joinings)
     train, held = (_matched(subject, rows) for rows in (split.train, split.validation))
+    network.join(subject.name, {}, None)
     if not (len(train) and (most := codes.shape[1] // (len(network.descriptors) + 1))):
         return codes
-    joinings: dict[str, Joining] = {}
-    remembered: dict[str, tuple[Rows, Tensor]] = {}
-    sample = take(codes, train).astype(float)
-    free = np.linalg.eigh(sample.T @ sample)[1]  # the faintest axes first
-    for kind in network.descriptors:
-        found = concatenated(described(kind, train), len(train))
-        joinings[kind] = joining = fit_joining(found, subject.sets[train], free[:, :most])
-        free = free[:, joining.axes.shape[1] :]
-        remembered[kind] = train, joining(torch.tensor(found))
-        remembered[kind] = (both := np.concatenate([train, held])), placed(kind, both)
-
-    ratios = _choices(len(joinings))[0]
-    if (pairs := comparisons(subject.restricted_to(held))).usable:
-        used, pairs = pairs.thinned(_PAIRS).renumbered()
-        parts = take(codes, used), *(placed(kind, used).numpy() for kind in joinings)
-        ratios = best_ratios([*map(pairs.cosines, parts)], pairs)
-    for each, ratio in zip(joinings.values(), ratios, strict=True):
-        each.ratio.fill_(ratio)
-    if not (joinings := {kind: each for kind, each in joinings.items() if each.ratio}):
+    # Too few subjects do not show how new ones will differ, and must not undo what more have shown.
+    is_enough = len(np.unique(subject.sets[train])) >= defaults.MIN_DESCRIBED_SUBJECTS
+    sample, own = split._replace(train=train, validation=held), take(codes, train).astype(float)
+    free = np.linalg.eigh(own.T @ own)[1]  # the faintest axes first
+    sources = {kind: _Source(network, kind, context) for kind in network.descriptors}
+    for kind, source in sources.items():
+        source.fit(sample, subject.sets, free[:, :most], None if is_enough else earlier.get(kind))
+        free = free[:, source.joining.rank :]
+    _weigh([*sources.values()], codes, comparisons(subject.restricted_to(held)))
+    if not (sources := {kind: each for kind, each in sources.items() if each.joining.ratio}):
         return codes
 
-    merging = project_principal(whole(train).numpy(), _SHARE) if merges else None
+    def whole(rows: Rows) -> Tensor:
+        places = {each.joining: each.places(rows) for each in sources.values()}
+        return joined_code(torch.tensor(take(codes, rows)), places)
+
+    merging = project_principal(whole(train).numpy(), _SHARE) if merges and is_enough else None
     runs = (whole(np.arange(at.start, at.stop)) for at in inputs.format.spans(inputs.array))
     merged = ((merging(each) if merging else each).numpy() for each in runs)
     finished = concatenated(merged, len(codes), spill=True)
-    network.join(name, joinings, merging)
+    network.join(subject.name, {kind: each.joining for kind, each in sources.items()}, merging)
     return finished
 
 
-def fit_joining(described: Array, sets: Rows, axes: Array) -> Joining:
+def _weigh(sources: Sequence[_Source], codes: Array, held_out: Comparisons) -> None:
+    ratios = _choices(len(sources))[0]
+    if held_out.usable:
+        used, pairs = held_out.thinned(_PAIRS).renumbered()
+        parts = take(codes, used), *(each.places(used).numpy() for each in sources)
+        ratios = best_ratios([*map(pairs.cosines, parts)], pairs)
+    for each, ratio in zip(sources, ratios, strict=True):
+        each.joining.ratio.fill_(ratio)
+
+
+def fit_joining(described: Array, sets: Rows, size: int, most: int) -> Joining:
     """The descriptor is whitened within subjects (WCCN), and its widest directions are kept."""
     centred = described - (mean := described.mean(0))
     count = min(_COMPONENTS, *centred.shape)
@@ -101,12 +118,12 @@ def fit_joining(described: Array, sets: Rows, axes: Array) -> Joining:
     variances, turn = np.linalg.eigh(within)
     whitening = turn / np.sqrt(variances.clip(min=0) + _RIDGE * variances.mean() + 1e-12)
     rows, means = rows @ whitening, means @ whitening
-    rank = min(max(rank_for(means.T @ means, _SHARE), _LEAST_RANK), count, axes.shape[1])
+    rank = min(max(rank_for(means.T @ means, _SHARE), _LEAST_RANK), count, most)
     widest = np.linalg.eigh(rows.T @ rows)[1][:, -rank:]
     weights = directions @ (whitening @ widest)
-    parts = {"axes": axes[:, :rank], "mean": mean, "weights": weights, "ratio": 0.0}
-    joining = Joining(len(axes), rank, len(mean))
-    joining.load_state_dict({name: torch.tensor(part) for name, part in parts.items()})
+    joining = Joining(size, rank, len(mean))
+    joining.mean.copy_(torch.tensor(mean))
+    joining.weights.copy_(torch.tensor(weights))
     return joining
 
 

@@ -59,7 +59,7 @@ class Encoder(Backbone):
 
     def join(self, name: str, joinings: dict[str, Joining], merging: Projection | None) -> None:
         """Join these descriptors to a group's code, in the place of any that were."""
-        ranks = {kind: each.axes.shape[1] for kind, each in joinings.items()}
+        ranks = {kind: each.rank for kind, each in joinings.items()}
         joined, merged = (name, ranks) if ranks else None, merging.shape[0] if merging else 0
         self._config = replace(self._config, joined=joined, merged=merged)
         self.merging = merging and merging.to(self.scaling.like.device)

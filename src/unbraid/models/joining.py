@@ -26,6 +26,10 @@ class Joining(nn.Module):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float32))
 
+    @property
+    def rank(self) -> int:
+        return self.axes.shape[1]
+
     def forward(self, described: Tensor) -> Tensor:
         """The descriptor's place on the axes, at unit length."""
         return functional.normalize((described - self.mean) @ self.weights)
