@@ -1,5 +1,6 @@
 """What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -83,13 +84,18 @@ def _chase(
 ) -> None:
     print_headings(f"To {goal:.3f} {where}", "Steps", "Time", "Speed against the net")
     print_row("Convolutional net", "", f"{rival:.1f} s", "")
-    for each in PRECISIONS:
-        for steps in map(round, _ladder(8, 14)):
+    # The net has the subject's labels alone, so it has nothing to erase or to probe.
+    labelled = {
+        "all labels": task.train,
+        "the net's labels": task.train.with_factors([task.subject]),
+    }
+    for (labels, train), each in itertools.product(labelled.items(), PRECISIONS):
+        name = f"Disentangler, {labels}, {each}"
+        for steps in map(round, _ladder(4, 16)):
             settings = {"max_steps": steps, "drawing_steps": 0, "precision": each}
-            model, seconds = codes.timed_fit(task.train, **settings)
+            model, seconds = codes.timed_fit(train, **settings)
             if score(lambda images, model=model: model.encode(images)[task.subject]) >= goal:
-                speed = f"{rival / seconds:.2f}×"
-                print_row(f"Disentangler, {each}", str(steps), f"{seconds:.1f} s", speed)
+                print_row(name, str(steps), f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
                 break
         else:
-            print_row(f"Disentangler, {each}", "never", "", "")
+            print_row(name, "never", "", "")

@@ -37,7 +37,7 @@ def weaver():
 def test_edges_and_colours_fall_in_the_bins_that_they_should():
     ramp = torch.linspace(0.2, 0.8, 16).expand(1, 1, 16, 16)
     ramps = torch.cat([ramp, ramp.mT, ramp.flip(3), ramp.mT.flip(2)])
-    assert histograms._edges(ramps)[:, :12].sum((2, 3)).argmax(1).tolist() == [0, 3, 6, 9]
+    assert next(histograms._edges(ramps)).sum((2, 3)).argmax(1).tolist() == [0, 3, 6, 9]
     pictures = torch.rand(2, 3, 4, 4)
     torch.testing.assert_close(histograms._colours(pictures).sum(1), torch.ones(2, 4, 4))
     grey = histograms._colours(torch.full((1, 3, 1, 1), 0.25)).view(5, 5, 5)
@@ -49,7 +49,8 @@ def test_edges_and_colours_fall_in_the_bins_that_they_should():
 def test_any_picture_has_three_histograms_of_unit_length(shape, brightness):
     descriptor, pictures = Histograms(shape), brightness * torch.rand(4, *shape)
     descriptor.fit(pictures, torch.Generator())
-    found = descriptor(pictures)
+    found = descriptor(pictures.requires_grad_())
+    assert torch.autograd.grad(found.sum(), pictures)[0].isfinite().all()
     assert found.shape == (4, descriptor.n_features)
     torch.testing.assert_close(found.square().sum(1), torch.full((4,), 3.0))
 

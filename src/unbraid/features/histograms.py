@@ -1,7 +1,7 @@
 """A descriptor that needs no download: what each part of a picture is made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Generator, Tensor
@@ -12,6 +12,7 @@ from unbraid.features.omp import learn_atoms
 from unbraid.imaging import blur, resize
 
 _AREA = 3000  # in pixels, to which a larger picture is reduced
+_PIXELS_AT_ONCE = 2**16  # With more, the maps outgrow the memory that is kept between calls.
 _GRID = (8, 4)  # Cells are wide, since a turn moves things across more than up or down.
 _DARK = 0.03  # Below this a pixel is mostly noise.
 _COLOUR_BINS, _GREY_BINS = 5, 12
@@ -54,20 +55,30 @@ class Histograms(Descriptor):
 
     def forward(self, pictures: Tensor, bfloat16: bool = False) -> Tensor:
         pictures = self._reduced(pictures)
-        pooled = (
-            resize(count(pictures), _GRID, cubic=False) for count in (_colours, _edges, self._atoms)
-        )
-        # The floor keeps the root's gradient finite.
-        return torch.cat([functional.normalize((x.flatten(1) + 1e-8).sqrt()) for x in pooled], 1)
+        if torch.compiler.is_exporting() or not pictures.is_cpu:
+            return self._described(pictures)
+        parts = pictures.split(max(1, _PIXELS_AT_ONCE // math.prod(self.size)))
+        return torch.cat([*map(self._described, parts)])
+
+    def _described(self, pictures: Tensor) -> Tensor:
+        kinds = [_colours(pictures)], _edges(pictures), self._atoms(pictures)
+        return torch.cat([_pooled(maps) for maps in kinds], dim=1)
 
     def _reduced(self, pictures: Tensor) -> Tensor:
-        return resize(pictures.clamp(min=0), self.size, cubic=False)
+        return resize(pictures.clamp(min=1e-8), self.size, cubic=False)
 
-    def _atoms(self, pictures: Tensor) -> Tensor:
+    def _atoms(self, pictures: Tensor) -> Iterator[Tensor]:
         """How far each atom's response, of either sign, stands out from those of the others."""
         responses = functional.conv2d((pictures + _DARK).log(), self.filters)
         responses = responses * (responses.square().mean(1, keepdim=True) + 0.1).rsqrt()
-        return torch.cat([responses - 1, -1 - responses], dim=1).relu()
+        yield (responses - 1).relu_()
+        yield (-1 - responses).relu_()
+
+
+def _pooled(maps: Iterable[Tensor]) -> Tensor:
+    """Maps are large, so each is pooled before the next is made."""
+    cells = torch.cat([resize(each, _GRID, cubic=False) for each in maps], dim=1).flatten(1)
+    return functional.normalize((cells + 1e-8).sqrt())  # The floor keeps the gradient finite.
 
 
 def _colours(pictures: Tensor) -> Tensor:
@@ -89,16 +100,15 @@ def _bins(values: Tensor, count: int) -> Tensor:
     return (1 - (values.clamp(0, 1) * (count - 1) - centres).abs()).relu()
 
 
-def _edges(pictures: Tensor) -> Tensor:
-    """The gradient's strength in each direction, against that of its surroundings."""
-    logarithm, maps = (pictures.mean(1, keepdim=True) + _DARK).log(), []
+def _edges(pictures: Tensor) -> Iterator[Tensor]:
+    """The gradient's strength against that of its surroundings, times cos⁸ to each direction."""
+    logarithm = (pictures.mean(1, keepdim=True) + _DARK).log()
     angles = torch.arange(_DIRECTIONS).to(pictures).view(-1, 1, 1) * (2 * math.pi / _DIRECTIONS)
     for sigma in _BLURS:
         smooth = functional.pad(blur(logarithm, sigma), (1, 1, 1, 1), mode="replicate")
         across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
         down = smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1]
         strength = (across.square() + down.square() + 1e-8).sqrt()
-        cosines = across / strength * angles.cos() + down / strength * angles.sin()
-        tuning = cosines.clamp(min=1e-2).square().square().square()  # No power is denormal.
-        maps.append(tuning * (strength / (blur(strength, 3.0) + 0.01)))
-    return torch.cat(maps, dim=1)
+        scale = (strength / (blur(strength, 3.0) + 0.01)).sqrt().sqrt().sqrt() / strength
+        roots = torch.addcmul(across * scale * angles.cos(), down * scale, angles.sin())
+        yield roots.clamp_(min=1e-2).square_().square_().square_()  # No power is denormal.
