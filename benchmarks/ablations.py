@@ -42,16 +42,16 @@ def headings(factor: str) -> list[str]:
 
 
 def parts(out: Path) -> None:
-    """The defaults on London, less one part at a time."""
+    """The learned layer on London, with no descriptor to make up for a part that is left out."""
     task = datasets.split(datasets.london(), 0)
     print_headings("Model", *headings("pose"))
 
     def report(method: str, **settings: Any) -> tuple[Disentangler, float]:
-        model, seconds = codes.timed_fit(task.train, **settings)
+        model, seconds = codes.timed_fit(task.train, features="conv", **settings)
         print_separation(method, model, task)
         return model, seconds
 
-    model, seconds = report("Defaults")
+    model, seconds = report("All parts")
     report("No erasure", erase=False)
     objective = model.settings_["objective"]
     report("No likelihood term", objectives={"swap": objective["swap"], **objective["per_group"]})
