@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks import baselines, codes, datasets
+from benchmarks import baselines, codes, datasets, models
 from benchmarks.datasets import Task, subject_numbers
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import RBM, Dataset, Disentangler
 from unbraid.data import Augmentation
 from unbraid.features import conv
@@ -47,7 +48,7 @@ def parts(out: Path) -> None:
     print_headings("Model", *headings("pose"))
 
     def report(method: str, **settings: Any) -> tuple[Disentangler, float]:
-        model, seconds = codes.timed_fit(task.train, features="conv", **settings)
+        model, seconds = models.timed_fit(task.train, features="conv", **settings)
         print_separation(method, model, task)
         return model, seconds
 
@@ -92,16 +93,16 @@ def _machine_areas(task: Task, with_pairs: bool) -> dict[str, str]:
     train, test = task
 
     def fit(data: Dataset, **settings: Any) -> Disentangler:
-        return codes.timed_fit(data, features="pixels", erase=False, **settings)[0]
+        return models.timed_fit(data, features="pixels", erase=False, **settings)[0]
 
-    models = {"Disentangler": fit(train), "No three-way term": fit(train, three_way=False)}
+    fitted = {"Disentangler": fit(train), "No three-way term": fit(train, three_way=False)}
     if with_pairs:
-        models["No labels, and one partner for each image"] = fit(_as_pairs(train))
+        fitted["No labels, and one partner for each image"] = fit(_as_pairs(train))
     found = {
         "Cosine of the inputs": test.images,
-        "Cosine of the first layer": baselines.first_layer(models["Disentangler"])(test.images),
+        "Cosine of the first layer": baselines.first_layer(fitted["Disentangler"])(test.images),
         "PCA + WCCN": baselines.wccn(train)(test.images),
-    } | {method: model.encode(test)[task.subject] for method, model in models.items()}
+    } | {method: model.encode(test)[task.subject] for method, model in fitted.items()}
     return {method: f"{baselines.subject_auroc(test, each):.3f}" for method, each in found.items()}
 
 
@@ -117,7 +118,7 @@ def layers(out: Path) -> None:
     task = datasets.split(datasets.london(), 0)
     print_headings("First layer", *headings("pose"), "Cosine of the layer", "Fit")
     for features in ("pixels", "rbm", "omp", VISION_MODEL):
-        model, seconds = codes.timed_fit(task.train, features=features)
+        model, seconds = models.timed_fit(task.train, features=features)
         alone = baselines.subject_auroc(task.test, baselines.first_layer(model)(task.test.images))
         print_separation(f"`{features}`", model, task, f"{alone:.3f}", f"{seconds:.0f} s")
 
@@ -135,7 +136,7 @@ def strategies(factor: str, features: str, out: Path) -> None:
         "Manifold (both)": {"manifold": 1},
     }.items():
         settings = {"preset": "paper", "features": features, "max_steps": PAPER_STEPS}
-        model, _ = codes.timed_fit(task.train, objectives={"likelihood": 1} | terms, **settings)
+        model, _ = models.timed_fit(task.train, objectives={"likelihood": 1} | terms, **settings)
         print_separation(method, model, task)
 
     layer, units = baselines.first_layer(model), model.network_.layer.units
@@ -165,7 +166,7 @@ def interactions(out: Path) -> None:
         task = datasets.split(data.with_factors(["identity", "pose"]), 0)
         settings = {"preset": "paper", "features": "rbm", "max_steps": 1500}
         found = [
-            codes.separation(codes.timed_fit(task.train, three_way=way, **settings)[0], task)
+            codes.separation(models.timed_fit(task.train, three_way=way, **settings)[0], task)
             for way in (False, True)
         ]
         print_row(name, *(f"{f['auroc']:.3f}" for f in found), *(f"{f['own']:.1%}" for f in found))

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from benchmarks import codes, datasets
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks import datasets, models
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid.evaluation.sheets import sheet
 
 ANGLES = ["pan", "tilt"]
@@ -21,7 +22,7 @@ CREDIT = "Faces: Pointing'04, Gourier, Hall and Crowley 2004. Starred pans were 
 def angles(out: Path) -> None:
     train, test = datasets.split(datasets.pointing(), 0)
     train = train[~train.labels["pan"].isin(UNSEEN)]
-    model, _ = codes.timed_fit(train, continuous=ANGLES)
+    model, _ = models.timed_fit(train, continuous=ANGLES)
     flat_train, flat_test = (part.images.reshape(len(part), -1) / 255 for part in (train, test))
     ridge = RidgeCV(np.logspace(-1, 3, 9)).fit(flat_train, train.labels[ANGLES])
     truth = test.labels[ANGLES].to_numpy(float)

@@ -1,8 +1,6 @@
 """Identifying, clustering and auditing subjects that the model never saw, and the time it takes.
 
-python -m benchmarks.catalogue [quality twins speed]
-
-Fitted models are kept in the output folder, and used again.
+python -m benchmarks.catalogue [quality twins speed] [--out DIR]
 """
 
 import itertools
@@ -18,10 +16,11 @@ from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
 
 import unbraid
-from benchmarks import datasets
+from benchmarks import datasets, models
 from benchmarks.datasets import FOLDS, Task
+from benchmarks.running import run_parts
 from benchmarks.speed.timing import best_times
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Gallery, Matcher
 from unbraid.catalogue.indexes import Index, index_of
 from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
@@ -48,12 +47,12 @@ def split(data: Dataset, seed: int) -> Task:
 
 
 def fitted(name: str, kind: type[Model], seed: int, train: Dataset, out: Path) -> Model:
-    if not (path := out / f"{name}-{kind.__name__}-{seed}.unbraid").exists():
+    def fit() -> Model:
         if kind is Matcher:
-            Matcher(random_state=0).fit(train.with_factors(["identity"])).save(path)
-        else:
-            Disentangler(drawing_steps=0, random_state=0).fit(train).save(path)
-    return unbraid.load(path)
+            return Matcher(random_state=0).fit(train.with_factors(["identity"]))
+        return Disentangler(drawing_steps=0, random_state=0).fit(train)
+
+    return models.kept(out / f"{name}-{kind.__name__}-{seed}.unbraid", fit)[0]
 
 
 def enrolment(who: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,8 +1,5 @@
 """What a fitted Disentangler's codes and pictures are worth on a task's test subjects."""
 
-import time
-from typing import Any
-
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -14,12 +11,6 @@ from benchmarks.datasets import Task
 from unbraid import Dataset, Disentangler
 
 MAX_PROBE_ROWS = 2000
-
-
-def timed_fit(train: Dataset, **settings: Any) -> tuple[Disentangler, float]:
-    start = time.process_time()
-    model = Disentangler(random_state=0, **settings).fit(train)
-    return model, time.process_time() - start
 
 
 def read(

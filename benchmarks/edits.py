@@ -1,13 +1,8 @@
-"""Edits of new subjects with default settings, over five folds, with a sheet for each change.
+"""Edits of new subjects with default settings, over five folds, with a sheet for each.
 
-python -m benchmarks.edits [london cars yale pie] [--folds 0 1 ...] [--out DIR]
-
-Each fold's model and figures go to files, and the tables show all the folds that have them. A
-model that is already in the folder is used as it is, so any other can be put there and judged.
+python -m benchmarks.edits [london_colour cars yale pie] [--folds 0 1 ...] [--out DIR]
 """
 
-import json
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +11,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.kernel_ridge import KernelRidge
 
-import unbraid
-from benchmarks import codes, datasets, judge
-from benchmarks.datasets import Task
-from benchmarks.tables import print_headings, print_row, run_folds
-from unbraid import Dataset
+from benchmarks import datasets, judge, models
+from benchmarks.running import Figures, run_folds
+from benchmarks.tables import over_folds, print_headings, print_row
+from unbraid import Dataset, Disentangler
 
 Values = dict[str, object]
 SHOWN = 10
@@ -36,33 +30,26 @@ def changes(
 NEUTRAL, ON, OFF = {"expression": "neutral"}, ("neutral", "smiling"), ("smiling", "neutral")
 FRONT, QUARTER, PROFILE = "front", "left_3quarter", "left_profile"
 # Each row of the table is the mean of its changes.
-SETS: dict[str, tuple[Callable[[], Dataset], dict[str, list[tuple[Values, Values]]]]] = {
-    "london": (
-        datasets.london_colour,
-        {
-            "smile on, front": changes("expression", {"pose": FRONT}, ON),
-            "smile off, front": changes("expression", {"pose": FRONT}, OFF),
-            "smile on, three quarters": changes("expression", {"pose": QUARTER}, ON),
-            "smile off, three quarters": changes("expression", {"pose": QUARTER}, OFF),
-            "three quarters to front": changes("pose", NEUTRAL, (QUARTER, FRONT)),
-            "front to three quarters": changes("pose", NEUTRAL, (FRONT, QUARTER)),
-            "three quarters to profile": changes("pose", NEUTRAL, (QUARTER, PROFILE)),
-            "profile to three quarters": changes("pose", NEUTRAL, (PROFILE, QUARTER)),
-        },
-    ),
-    "cars": (
-        datasets.cars,
-        {
-            "by 30°": changes(
-                "azimuth", {"elevation": "1"}, ("0", "30"), ("30", "60"), ("60", "90")
-            ),
-            "by 90°": changes("azimuth", {"elevation": "1"}, ("0", "90"), ("30", "120")),
-        },
-    ),
-    "yale": (datasets.yale_b, {"relit": changes("light", {}, (30, 12), (12, 30), (18, 48))}),
-    "pie": (datasets.pie, {"relit": changes("light", {"pose": 27}, (11, 3), (3, 11), (3, 16))}),
+CHANGES = {
+    "london_colour": {
+        "smile on, front": changes("expression", {"pose": FRONT}, ON),
+        "smile off, front": changes("expression", {"pose": FRONT}, OFF),
+        "smile on, three quarters": changes("expression", {"pose": QUARTER}, ON),
+        "smile off, three quarters": changes("expression", {"pose": QUARTER}, OFF),
+        "three quarters to front": changes("pose", NEUTRAL, (QUARTER, FRONT)),
+        "front to three quarters": changes("pose", NEUTRAL, (FRONT, QUARTER)),
+        "three quarters to profile": changes("pose", NEUTRAL, (QUARTER, PROFILE)),
+        "profile to three quarters": changes("pose", NEUTRAL, (PROFILE, QUARTER)),
+    },
+    "cars": {
+        "by 30°": changes("azimuth", {"elevation": "1"}, ("0", "30"), ("30", "60"), ("60", "90")),
+        "by 90°": changes("azimuth", {"elevation": "1"}, ("0", "90"), ("30", "120")),
+    },
+    "yale": {"relit": changes("light", {}, (30, 12), (12, 30), (18, 48))},
+    "pie": {"relit": changes("light", {"pose": 27}, (11, 3), (3, 11), (3, 16))},
 }
-MANUAL = {"smiles.jpg": [*SETS["london"][1]][:4], "turns.jpg": [*SETS["london"][1]][4:]}
+SETS = dict.fromkeys(CHANGES, range(datasets.FOLDS)) | {"cars": [0]}
+MANUAL = {"smiles.jpg": slice(4), "turns.jpg": slice(4, None)}  # of London's rows
 
 
 def pairs_of(data: Dataset, before: Values, after: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -85,12 +72,11 @@ def ridge(case: judge.Case) -> np.ndarray:
     return min(drawings, key=lambda drawn: np.square(drawn - real).mean()).reshape(case.after.shape)
 
 
-def measure(name: str, task: Task, stem: Path, rivals: bool) -> dict[str, float]:
-    """Figures by ``row/method/measure``."""
-    if not (path := stem.with_suffix(".unbraid")).exists():
-        codes.timed_fit(task.train)[0].save(path)
-    model, figures = unbraid.load(path), {}
-    for row, listed in SETS[name][1].items():
+def measure(name: str, fold: int, out: Path) -> Figures:
+    """Figures by ``row/method/measure``. The rivals are judged on fold 0 alone."""
+    task, model, _ = models.default(name, fold, out)
+    figures, sheets = {}, {}
+    for row, listed in CHANGES[name].items():
         found: dict[str, list[judge.Quality]] = {}
         sheet = []
         for before, after in listed:
@@ -99,19 +85,22 @@ def measure(name: str, task: Task, stem: Path, rivals: bool) -> dict[str, float]
             )
             ((factor, value),) = after.items() - before.items()
             drawn = model.edit(case.before, {factor: value})
-            drawings = {"Copy": case.before, "Ridge": ridge(case)} if rivals else {}
+            drawings = {"Copy": case.before, "Ridge": ridge(case)} if fold == 0 else {}
             for method, pictures in (drawings | {"Ours": drawn}).items():
                 found.setdefault(method, []).append(judge.quality(case, pictures))
             sheet += [np.hstack(each[:SHOWN]) for each in (case.before, drawn, case.after)]
         width = min(each.shape[1] for each in sheet)
-        pixels = np.vstack([each[:, :width] for each in sheet]).round().astype(np.uint8)
-        Image.fromarray(pixels).save(sheet_path(stem, row))
+        sheets[row] = np.vstack([each[:, :width] for each in sheet]).round().astype(np.uint8)
         for method, qualities in found.items():
             figures |= {f"{row}/{method}/{k}": v for k, v in pd.DataFrame(qualities).mean().items()}
-    return figures | {"own values/Ours/stillness": stillness(model, task.test)}
+    Image.fromarray(np.vstack([*sheets.values()])).save(out / f"edits-{name}-{fold}.png")
+    if (name, fold) == ("london_colour", 0):
+        for file, rows in MANUAL.items():
+            manual_sheet(dict([*sheets.items()][rows]), out / file)
+    return figures | {"stillness": stillness(model, task.test)}
 
 
-def stillness(model: unbraid.Disentangler, test: Dataset) -> float:
+def stillness(model: Disentangler, test: Dataset) -> float:
     """Over every test picture, with every factor but the subject set to the picture's own value."""
     factors, found = [*test.labels.columns[1:]], []
     for rows in test.labels.groupby(factors).indices.values():
@@ -122,49 +111,28 @@ def stillness(model: unbraid.Disentangler, test: Dataset) -> float:
     return float(np.mean(found))
 
 
-def manual_sheets(out: Path) -> None:
-    """The London sheets of fold 0, a few changes to each, with headings and their credit."""
-    for name, rows in MANUAL.items():
-        paths = [sheet_path(out / "edits-london-0", row) for row in rows]
-        if all(path.exists() for path in paths):
-            pixels = np.vstack([np.asarray(Image.open(path)) for path in paths])
-            figure = Figure((14, pixels.shape[0] / 100 + 0.3), layout="constrained")
-            axes = figure.add_subplot(xticks=[], frame_on=False, title=datasets.LONDON_CREDIT)
-            axes.imshow(pixels)
-            headings = [each for row in rows for each in ("input", row.replace(" ", "\n"), "real")]
-            axes.set_yticks(
-                (np.arange(len(headings)) + 0.5) * len(pixels) / len(headings), headings
-            )
-            figure.savefig(out / name, dpi=100, pil_kwargs={"quality": 90})
+def manual_sheet(sheets: dict[str, np.ndarray], path: Path) -> None:
+    """With headings, and London's credit."""
+    pixels = np.vstack([*sheets.values()])
+    figure = Figure((14, pixels.shape[0] / 100 + 0.3), layout="constrained")
+    axes = figure.add_subplot(xticks=[], frame_on=False, title=datasets.LONDON_CREDIT)
+    axes.imshow(pixels)
+    headings = [each for row in sheets for each in ("input", row.replace(" ", "\n"), "real")]
+    axes.set_yticks((np.arange(len(headings)) + 0.5) * len(pixels) / len(headings), headings)
+    figure.savefig(path, dpi=100, pil_kwargs={"quality": 90})
 
 
-def sheet_path(stem: Path, row: str) -> Path:
-    return Path(f"{stem}-{row.replace(',', '').replace(' ', '-')}.png")
-
-
-def print_tables(out: Path) -> None:
-    """Each cell is the mean ± standard deviation, then fold 0 in brackets."""
-    print_headings("Set", "Change", "Drawn by", "Folds", *judge.Quality._fields, "stillness")
-    for name in SETS:
-        paths = sorted(out.glob(f"edits-{name}-*.json"))
-        folds = pd.DataFrame([json.loads(path.read_text()) for path in paths])
-        for row in dict.fromkeys(key.rpartition("/")[0] for key in folds):
-            keys = [f"{row}/{measure}" for measure in (*judge.Quality._fields, "stillness")]
-            cells = [_cell(folds[key].dropna()) if key in folds else "" for key in keys]
-            print_row(name, *row.split("/"), str(folds.filter(like=row).count().max()), *cells)
-
-
-def _cell(values: pd.Series) -> str:
-    spread = f" ± {values.std():.2f} ({values.iloc[0]:.2f})" if len(values) > 1 else ""
-    return f"{values.mean():.2f}{spread}"
-
-
-def record(name: str, fold: int, out: Path) -> None:
-    stem = out / f"edits-{name}-{fold}"
-    figures = measure(name, datasets.split(SETS[name][0](), fold), stem, rivals=fold == 0)
-    stem.with_suffix(".json").write_text(json.dumps(figures))
+def print_tables(sets: dict[str, pd.DataFrame]) -> None:
+    print_headings("Set", "Change", "Drawn by", "Folds", *judge.Quality._fields)
+    for name, folds in sets.items():
+        for row in dict.fromkeys(key.rpartition("/")[0] for key in folds if "/" in key):
+            columns = [folds[f"{row}/{measure}"] for measure in judge.Quality._fields]
+            cells = (over_folds(column, ".2f") for column in columns)
+            print_row(name, *row.split("/"), str(columns[0].count()), *cells)
+    print_headings("Set", "Stillness", "In the worst fold")
+    for name, folds in sets.items():
+        print_row(name, f"{folds.stillness.mean():.1f}", f"{folds.stillness.max():.1f}")
 
 
 if __name__ == "__main__":
-    manual_sheets(folder := run_folds(__doc__, SETS, record))
-    print_tables(folder)
+    print_tables(run_folds(__doc__, "edits", SETS, measure))

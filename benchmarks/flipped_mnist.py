@@ -3,14 +3,15 @@
 python -m benchmarks.flipped_mnist [disentangler rbm-1000 rbm-2000 rbm-4000]
 """
 
-import argparse
-import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import unbraid
 from benchmarks.datasets import data_folder
+from benchmarks.running import run_parts
 from benchmarks.tables import print_headings, print_row
 
 TRAIN, VALIDATION, TEST = slice(0, 50_000), slice(50_000, 60_000), slice(60_000, 70_000)
@@ -67,24 +68,17 @@ def svm_error(features: np.ndarray, labels: np.ndarray) -> float:
     return float(min(errors, key=lambda pair: pair[0])[1])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"any of {list(MODELS)}; by default all")
-    names = parser.parse_args().models or list(MODELS)
-
+def report(name: str, _: Path) -> None:
     data = unbraid.read(data_folder() / "mnist.npz")
     flipped = np.random.default_rng(0).random(len(data)) < 0.5
     images = np.where(flipped[:, None, None], 255 - data.images, data.images)
-    print_headings("Model", "Digit error", "Flip read from the same units", "Fit")
-    for name in names:
-        start = time.perf_counter()
-        model = MODELS[name].fit(images[TRAIN])
-        seconds = time.perf_counter() - start
-        is_rbm = isinstance(model, unbraid.RBM)
-        units = model.transform(images) if is_rbm else model.encode(images)["appearance"]
-        digit, flip = svm_error(units, data.labels["digit"].to_numpy()), svm_error(units, flipped)
-        print_row(name, f"{digit:.2%}", f"{1 - flip:.1%}", f"{seconds:.0f} s")
+    model = MODELS[name].fit(images[TRAIN])
+    is_rbm = isinstance(model, unbraid.RBM)
+    units = model.transform(images) if is_rbm else model.encode(images)["appearance"]
+    digit, flip = svm_error(units, data.labels["digit"].to_numpy()), svm_error(units, flipped)
+    print_row(name, f"{digit:.2%}", f"{1 - flip:.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    print_headings("Model", "Digit error", "Flip read from the same units")
+    run_parts(__doc__, {name: partial(report, name) for name in MODELS})

@@ -3,19 +3,19 @@
 python -m benchmarks.labels [london pie] [--folds 0 1 ...] [--out DIR]
 """
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks import baselines, codes, datasets
-from benchmarks.tables import print_folds, run_folds
-from unbraid import Dataset
+from benchmarks import baselines, models
+from benchmarks.running import Figures, run_folds
+from benchmarks.tables import print_folds
+from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation
 
-SETS = {"london": datasets.london, "pie": datasets.pie}
+SETS = {"london": [0], "pie": [0]}
 SHARES = (0.05, 0.2, 1.0)
 NET_SECONDS = (5, 15, 45)  # The net is given the best of these on the test people.
 
@@ -27,16 +27,16 @@ def partly_labelled(data: Dataset, share: float) -> tuple[Dataset, np.ndarray]:
     return replace(data, labels=labels), kept
 
 
-def record(name: str, fold: int, out: Path) -> None:
-    (train, test), figures = datasets.split(SETS[name](), fold), {}
+def measure(name: str, fold: int, out: Path) -> Figures:
+    (train, test), default, _ = models.default(name, fold, out)
+    figures = {}
 
-    def ours(data: Dataset, **settings: Any) -> tuple[Any, float]:
-        model = codes.timed_fit(data, drawing_steps=0, **settings)[0]
-        return model, baselines.subject_auroc(test, model.encode(test)["identity"])
+    def fit(data: Dataset, **settings: Any) -> Disentangler:
+        return models.timed_fit(data, drawing_steps=0, **settings)[0]
 
     for share in SHARES:
         data, kept = partly_labelled(train, share)
-        model, figures[f"{share:.0%}, Disentangler"] = ours(data)
+        model = default if share == 1 else fit(data)
         augmentation = Augmentation(**model.settings_["augmentation"])
         nets = (
             baselines.convolutional(train[kept], augmentation, seconds, standardised=name == "pie")
@@ -44,14 +44,17 @@ def record(name: str, fold: int, out: Path) -> None:
         )
         areas = [baselines.subject_auroc(test, net(test.images)) for net in nets]
         figures[f"{share:.0%}, net"] = max(areas)
-        if fold == 0:
-            objective = model.settings_["objective"]
-            terms = {"swap": objective["swap"], **objective["per_group"]}
-            figures[f"{share:.0%}, no likelihood"] = ours(data, objectives=terms)[1]
-            figures[f"{share:.0%}, no three-way term"] = ours(data, three_way=False)[1]
-        print(figures, flush=True)
-    (out / f"labels-{name}-{fold}.json").write_text(json.dumps(figures))
+        objective = model.settings_["objective"]
+        terms = {"swap": objective["swap"], **objective["per_group"]}
+        for method, each in {
+            "Disentangler": model,
+            "no likelihood": fit(data, objectives=terms),
+            "no three-way term": fit(data, three_way=False),
+        }.items():
+            found = each.encode(test)["identity"]
+            figures[f"{share:.0%}, {method}"] = baselines.subject_auroc(test, found)
+    return figures
 
 
 if __name__ == "__main__":
-    print_folds(run_folds(__doc__, SETS, record), "labels", SETS, lambda _: ".3f")
+    print_folds(run_folds(__doc__, "labels", SETS, measure), lambda _: ".3f")

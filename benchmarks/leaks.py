@@ -4,21 +4,19 @@ python -m benchmarks.leaks [london pie yale] [--folds 0 1 ...] [--out DIR]
 """
 
 import copy
-import json
 from itertools import product
 from pathlib import Path
 
-from benchmarks import baselines, codes, datasets
+from benchmarks import baselines, codes, datasets, models
 from benchmarks.datasets import subject_numbers
-from benchmarks.tables import print_folds, run_folds
+from benchmarks.running import Figures, run_folds
+from benchmarks.tables import print_folds
 
-SETS = {"london": datasets.london, "pie": datasets.pie, "yale": datasets.yale_b}
+SETS = dict.fromkeys(["london", "pie", "yale"], range(datasets.FOLDS))
 
 
-def record(name: str, fold: int, out: Path) -> None:
-    task = datasets.split(SETS[name](), fold)
-    model, _ = codes.timed_fit(task.train, drawing_steps=0)
-    model.save(out / f"leaks-{name}-{fold}.unbraid")
+def measure(name: str, fold: int, out: Path) -> Figures:
+    task, model, _ = models.default(name, fold, out)
     whole = copy.deepcopy(model)
     whole.network_.set_projections({})
     whole.network_.join(task.subject, {}, None)
@@ -38,10 +36,9 @@ def record(name: str, fold: int, out: Path) -> None:
         if (group, factor) != (subject, subject):
             read = codes.probe if group == factor else codes.leak
             figures[f"{factor} from {group}"] = read(task, train[group], test[group], factor)
-    figures = {key: float(value) for key, value in figures.items()}
-    (out / f"leaks-{name}-{fold}.json").write_text(json.dumps(figures))
+    return figures
 
 
 if __name__ == "__main__":
-    out = run_folds(__doc__, SETS, record)
-    print_folds(out, "leaks", SETS, lambda key: ".4f" if key.startswith("AUROC") else ".1%")
+    folds = run_folds(__doc__, "leaks", SETS, measure)
+    print_folds(folds, lambda key: ".4f" if key.startswith("AUROC") else ".1%")

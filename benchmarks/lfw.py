@@ -3,22 +3,21 @@
 python -m benchmarks.lfw [--folds 0 1 ...] [--out DIR]
 """
 
-import json
 from pathlib import Path
 
-from benchmarks import codes, datasets
-from benchmarks.tables import print_folds, run_folds
+from benchmarks import datasets, models
+from benchmarks.running import Figures, run_folds
+from benchmarks.tables import print_folds
 from unbraid.metrics import auroc
 
-SETS = ["lfw"]
+SETS = {"lfw": range(10)}
 
 
-def record(name: str, fold: int, out: Path) -> None:
+def measure(name: str, fold: int, out: Path) -> Figures:
     task, pairs = datasets.lfw(fold)
-    model, _ = codes.timed_fit(task.train, features="pretrained", drawing_steps=0)
-    figures = {"AUROC": auroc(pairs.cosines(model.encode(task.test)["identity"]), pairs.match)}
-    (out / f"unaligned-{name}-{fold}.json").write_text(json.dumps(figures))
+    model, _ = models.timed_fit(task.train, features="pretrained", drawing_steps=0)
+    return {"AUROC": auroc(pairs.cosines(model.encode(task.test)["identity"]), pairs.match)}
 
 
 if __name__ == "__main__":
-    print_folds(run_folds(__doc__, SETS, record, 10), "unaligned", SETS, lambda _: ".3f")
+    print_folds(run_folds(__doc__, "unaligned", SETS, measure), lambda _: ".3f")

@@ -18,7 +18,8 @@ from sklearn.metrics import roc_curve
 
 from benchmarks import baselines, datasets, rivals, synthetic
 from benchmarks.datasets import Task, factors_of, known_pairs
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Matcher
 from unbraid.data import Augmentation, PairSampler
 from unbraid.metrics import Comparisons, auroc

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
-from benchmarks import baselines, codes, datasets
+from benchmarks import baselines, datasets, models
 from benchmarks.datasets import subject_numbers
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import Disentangler
 
 PICTURES = {
@@ -72,10 +73,13 @@ def pictures(name: str, out: Path) -> None:
         )
 
     alone = train.with_factors(nuisances)
-    pixels = codes.timed_fit(alone, features="pixels", max_steps=1, drawing_steps=0)[0]
+    pixels = models.timed_fit(alone, features="pixels", max_steps=1, drawing_steps=0)[0]
     plain = baselines.first_layer(pixels)
-    ours = codes.timed_fit(alone, nuisance=nuisances, drawing_steps=0)[0]
-    full = codes.timed_fit(train, drawing_steps=0)[0]
+    ours = models.timed_fit(alone, nuisance=nuisances, drawing_steps=0)[0]
+    if name in models.SETS:
+        full = models.default(name, 0, out).model
+    else:
+        full = models.timed_fit(train, drawing_steps=0)[0]
     learned = baselines.first_layer(ours)
     print_headings("mAP", "Pixels' components", "Our first layer", "Rest code", "Full labels")
     print_row(

@@ -2,7 +2,7 @@
 
 python -m benchmarks.pages [demo report explorer] [--out DIR]
 
-The model is the one that `benchmarks.faces` leaves in that folder. Needs Chromium.
+Needs Chromium.
 """
 
 import shutil
@@ -17,12 +17,11 @@ import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
 import unbraid
-from benchmarks import datasets
-from benchmarks.tables import run_parts
+from benchmarks import models
+from benchmarks.running import run_parts
 
 UNBRAID = [sys.executable, "-m", "unbraid"]
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
-MODEL = "london-fold-0.unbraid"
 
 
 @contextmanager
@@ -37,9 +36,9 @@ def demo(out: Path) -> None:
 
 
 def report(out: Path) -> None:
-    test = datasets.split(datasets.london(), 0).test
-    html = unbraid.evaluate(unbraid.load(out / MODEL), test).to_html(
-        out / "report.html", model_name=MODEL, data_name="new people"
+    task, model, _ = models.default("london", 0, out)
+    html = unbraid.evaluate(model, task.test).to_html(
+        out / "report.html", model_name="london.unbraid", data_name="new people"
     )
     with browser_page(1040, 1030) as page:
         page.set_content(html)
@@ -47,11 +46,11 @@ def report(out: Path) -> None:
 
 
 def explorer(out: Path) -> None:
-    test = datasets.split(datasets.london(), 0).test
+    test = models.default("london", 0, out).task.test
     with TemporaryDirectory() as folder, browser_page(1040, 1124) as page:
         labels = {name: column.tolist() for name, column in test.labels.items()}
         np.savez(data := Path(folder, "london.npz"), images=test.images, **labels)
-        command = [*UNBRAID, "explore", out / MODEL, data, "--port", "0"]
+        command = [*UNBRAID, "explore", models.path_of("london", 0, out), data, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 page.goto(server.stdout.readline().strip())

@@ -1,11 +1,8 @@
 """Real photographs: the default and the pretrained first layer, beside three rivals.
 
 python -m benchmarks.photographs [pku orl london cars] [--folds 0 1 ...] [--out DIR]
-
-PKU-Reid has three folds, and ORL four.
 """
 
-import json
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -15,9 +12,10 @@ import torch
 from sklearn.decomposition import PCA
 from torch import nn
 
-from benchmarks import baselines, codes, datasets
+from benchmarks import baselines, codes, datasets, models
 from benchmarks.datasets import Task, subject_numbers
-from benchmarks.tables import print_folds, run_folds
+from benchmarks.running import Figures, run_folds
+from benchmarks.tables import print_folds
 from unbraid import Dataset
 from unbraid.data import Augmentation
 from unbraid.features.stages import Stripes
@@ -30,6 +28,7 @@ SETS = {
     "london": (lambda fold: datasets.split(datasets.london_colour(), fold), "pose"),
     "cars": (lambda fold: datasets.split(datasets.cars(), fold), "azimuth"),
 }
+FOLDS = {"pku": range(3), "orl": range(4), "london": range(datasets.FOLDS), "cars": [0]}
 _LEAST_SECONDS = 60  # for a rival that trains, however soon our fits end
 
 
@@ -70,7 +69,7 @@ def reduced(data: Dataset, side: int) -> Dataset:
     return replace(data, images=255 * small.numpy(), files=None)
 
 
-def record(name: str, fold: int, out: Path) -> None:
+def measure(name: str, fold: int, out: Path) -> Figures:
     read, across = SETS[name]
     train, test = task = read(fold)
 
@@ -81,7 +80,7 @@ def record(name: str, fold: int, out: Path) -> None:
 
     figures, longest = {}, _LEAST_SECONDS
     for features in ("auto", "pretrained"):
-        model, seconds = codes.timed_fit(train, features=features, drawing_steps=0)
+        model, seconds = models.timed_fit(train, features=features, drawing_steps=0)
         encoded = [model.encode(part)[task.subject] for part in task]
         figures[f"Disentangler, `{features}`"] = score(encoded[1])
         figures[f"Its seconds, `{features}`"], longest = seconds, max(seconds, longest)
@@ -92,8 +91,8 @@ def record(name: str, fold: int, out: Path) -> None:
     figures["Convolutional net"] = score(net(reduced(test, 64).images))
     figures["Fine-tuned ResNet"] = score(fine_tuned(train, augmentation, longest)(test.images))
     figures["Stages with WCCN"] = max(map(score, stages_with_wccn(task)))
-    (out / f"photographs-{name}-{fold}.json").write_text(json.dumps(figures))
+    return figures
 
 
 if __name__ == "__main__":
-    print_folds(run_folds(__doc__, SETS, record), "photographs", SETS, lambda _: ".3f")
+    print_folds(run_folds(__doc__, "photographs", FOLDS, measure), lambda _: ".3f")

@@ -1,8 +1,6 @@
 """Figures 7 and 9 of Reed et al., on the test people of London's fold 0.
 
 python -m benchmarks.pictures [--out DIR]
-
-The model is the one that `benchmarks.faces` leaves in that folder.
 """
 
 from pathlib import Path
@@ -10,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-import unbraid
-from benchmarks import baselines, datasets
-from benchmarks.tables import run_parts
+from benchmarks import baselines, models
+from benchmarks.running import run_parts
+from unbraid import Dataset
 from unbraid.metrics import unit_rows
 
 POSES = ["left_profile", "left_3quarter", "front", "right_3quarter", "right_profile"]
@@ -20,9 +18,8 @@ EXPRESSIONS = ["neutral", "smiling"]
 FACTORS = ["identity", "pose", "expression"]
 
 
-def face_grid() -> np.ndarray:
+def face_grid(test: Dataset) -> np.ndarray:
     """(person, pose, expression, H, W), in the order of the people's numbers."""
-    test = datasets.split(datasets.london(), 0).test
     keys = test.labels.assign(pose=test.labels["pose"].map(POSES.index))
     images = test.images[keys.sort_values(FACTORS).index]
     return images.reshape(-1, len(POSES), len(EXPRESSIONS), *images.shape[1:])
@@ -30,7 +27,8 @@ def face_grid() -> np.ndarray:
 
 def structure(out: Path) -> None:
     """Figures 7 and 9: each code's similarity matrix, and each unit's sensitivities."""
-    model, faces = unbraid.load(out / "london-fold-0.unbraid"), face_grid()
+    task, model, _ = models.default("london", 0, out)
+    faces = face_grid(task.test)
     images = faces.reshape(-1, *faces.shape[3:])
     found = {"first layer": baselines.first_layer(model)(images)}
     found |= {f"{name} code": code for name, code in model.encode(images).items()}

@@ -6,16 +6,17 @@ from pathlib import Path
 from unittest.mock import patch
 
 import unbraid
-from benchmarks import baselines, datasets
+from benchmarks import baselines, datasets, judge
+from unbraid.metrics import unit_rows
 from unbraid.training import Schedule
 
 SUBJECTS, STEPS, SECONDS = 10, 2, 0.1
-# The first leaves the model that `pictures` draws.
 JOBS = [
     "faces london --folds 0",
     "pictures",
+    "edits pie --folds 0",
     "leaks london --folds 0",
-    "labels london --folds 0",
+    "labels london",
     "ablations pose",
     "nuisance london",
     "photographs pku --folds 0",
@@ -24,8 +25,8 @@ JOBS = [
     "relations morphlets",
     "catalogue twins",
 ]
-# Their sizes are what they measure, or even a sliver takes them long.
-LEFT_OUT = ["angles", "edits", "flipped_mnist", "lfw", "pages", "rotated_mnist", "search", "speed"]
+# `pages` needs a browser. The others have fixed sizes, or even a sliver takes them long.
+LEFT_OUT = ["angles", "flipped_mnist", "lfw", "pages", "rotated_mnist", "search", "speed"]
 
 
 def run(job: str, out: Path) -> None:
@@ -44,6 +45,7 @@ def run(job: str, out: Path) -> None:
     with (
         patch.object(unbraid, "read", sliver),
         patch.object(baselines, "contrastive", briefly),
+        patch.object(judge, "judged", lambda images: unit_rows(images.astype(float))),
         patch.object(Schedule, "end", lambda *_: STEPS),
         patch.object(sys, "argv", [module, *arguments, "--out", str(out)]),
     ):

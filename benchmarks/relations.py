@@ -11,7 +11,8 @@ from sklearn.linear_model import RidgeCV
 
 from benchmarks import datasets, synthetic
 from benchmarks.datasets import LONDON_CREDIT
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Matcher
 from unbraid.evaluation.sheets import sheet
 

@@ -1,6 +1,6 @@
 """Rebuild every published table and figure.
 
-python -m benchmarks.reproduce [--quick]
+python -m benchmarks.reproduce [--quick] [--jobs N]
 
 Each job's tables go to a file in figures/, and the manual's pictures to docs/. A job that has its
 file is skipped, so an interrupted run goes on where it stopped.
@@ -12,74 +12,88 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import quick
+from benchmarks.running import OUT, claim
 
-OUT, DOCS = Path("figures"), Path("docs")
-# A job for each set where one may be missing. The first leaves the model that later ones draw.
-JOBS = [
+DOCS = Path("docs")
+# Each takes one core, and counts only its own processor time. A set that may be missing has a job
+# of its own.
+SIDE_BY_SIDE = [
     "faces london",
-    "ablations parts layers pose expression",
+    "edits london_colour",
     "pictures",
-    *(f"edits {name}" for name in ("london", "cars", "yale", "pie")),
     "pages",
-    *(f"faces {name}" for name in ("pie", "jitter", "yale")),
-    *(f"leaks {name}" for name in ("london", "pie", "yale")),
-    *(f"labels {name} --folds 0" for name in ("london", "pie")),
+    "catalogue quality twins",
     *(f"nuisance {name}" for name in ("cells", "london", "digits", "cars")),
-    "photographs pku --folds 0 1 2",
-    "photographs orl --folds 0 1 2 3",
-    "photographs london",
-    "photographs cars --folds 0",
-    "ablations interactions",
-    "sizes",
+    "edits cars",
     "angles",
-    "lfw",
-    "ablations machine",
-    "flipped_mnist",
+    "sizes",
+    *(f"faces {name}" for name in ("pie", "yale", "jitter")),
+    *(f"edits {name}" for name in ("pie", "yale")),
+    *(f"labels {name}" for name in ("london", "pie")),
+    *(f"leaks {name}" for name in ("london", "pie", "yale")),
+    *(f"photographs {name}" for name in ("pku", "orl", "london", "cars")),
+    *(f"ablations {name}" for name in ("parts", "layers", "machine", "interactions")),
+    *(f"ablations {name}" for name in ("pose", "expression")),
     *(f"matching {name}" for name in ("affine", "london", "expression", "lfw", "pie", "digits")),
-    "rotated_mnist",
     "relations",
-    "search",
-    "catalogue quality twins speed",
-    "speed precision race whole",
-    "speed ratios shares editing start-up scale processes",
+    "flipped_mnist",
+    "rotated_mnist",
+    "lfw",
+    *(f"speed {name}" for name in ("precision", "race", "whole")),
+    "catalogue speed",
 ]
-ON_EVERY_CORE = JOBS[-1:]
+# These are timed by the clock, so each has the machine to itself.
+ALONE = ["search", "speed editing"]
+ON_EVERY_CORE = [f"speed {name}" for name in ("ratios", "shares", "start-up", "processes", "scale")]
+JOBS = [*SIDE_BY_SIDE, *ALONE, *ON_EVERY_CORE]
 
 
 def run(job: str) -> bool:
     """Whether the job has its tables, from this run or an earlier one."""
     tables = OUT / f"{job.replace(' ', '-')}.md"
     if not tables.exists():
-        print(f"Running {job}", flush=True)
         module, *arguments = job.split()
         command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
         one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # The thread count changes rounding.
-        variables = None if job in ON_EVERY_CORE else one_thread
+        variables, start = None if job in ON_EVERY_CORE else one_thread, time.perf_counter()
         done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=False)
         if done.returncode == 0:
             tables.write_bytes(done.stdout)
+        outcome = "failed" if done.returncode else "finished"
+        print(f"{job} {outcome} after {time.perf_counter() - start:.0f} s", flush=True)
     return tables.exists()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only try them, and keep nothing")
-    if parser.parse_args().quick:
-        with tempfile.TemporaryDirectory() as folder:
-            for job in quick.JOBS:
-                quick.run(job, Path(folder))
-        return
-    OUT.mkdir(exist_ok=True)
-    failed = [job for job in JOBS if not run(job)]
+def try_quickly() -> None:
+    from benchmarks import quick  # It imports PyTorch, which a full run leaves to its jobs.
+
+    with tempfile.TemporaryDirectory() as folder:
+        for job in quick.JOBS:
+            quick.run(job, Path(folder))
+
+
+def reproduce(at_once: int) -> None:
+    claim(OUT)
+    with ThreadPoolExecutor(at_once) as pool:
+        finished = [*pool.map(run, SIDE_BY_SIDE)]
+    finished += map(run, [*ALONE, *ON_EVERY_CORE])
     for picture in [*DOCS.glob("*.png"), *DOCS.glob("*.jpg")]:
         if (OUT / picture.name).exists():
             shutil.copy(OUT / picture.name, picture)
-    if failed:
+    if failed := [job for job, is_done in zip(JOBS, finished, strict=True) if not is_done]:
         sys.exit(f"These did not finish: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only try them, and keep nothing")
+    parser.add_argument("--jobs", type=int, default=2, help="how many run at once")
+    arguments = parser.parse_args()
+    if arguments.quick:
+        try_quickly()
+    else:
+        reproduce(arguments.jobs)

@@ -3,11 +3,11 @@
 python -m benchmarks.rotated_mnist [euclidean svm mlp stacked-rbms matcher]
 """
 
-import argparse
 import copy
 import itertools
-import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch import nn
 
 import unbraid
 from benchmarks import synthetic
+from benchmarks.running import run_parts
 from benchmarks.tables import print_headings, print_row
 from unbraid.catalogue.neighbours import vote
 from unbraid.data import Augmentation
@@ -142,18 +143,12 @@ METHODS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", help=f"any of {list(METHODS)}; by default all")
-    names = parser.parse_args().methods or list(METHODS)
+def report(name: str, _: Path) -> None:
     upright, labels = synthetic.digits()
     images = synthetic.warp(upright[: QUERIES.stop], Augmentation(rotate=180), seed=0)
-    print_headings("Method", "Error", "Time")
-    for name in names:
-        start = time.perf_counter()
-        error = (METHODS[name](images, labels) != labels[QUERIES]).mean()
-        print_row(name, f"{error:.2%}", f"{time.perf_counter() - start:.0f} s")
+    print_row(name, f"{(METHODS[name](images, labels) != labels[QUERIES]).mean():.2%}")
 
 
 if __name__ == "__main__":
-    main()
+    print_headings("Method", "Error")
+    run_parts(__doc__, {name: partial(report, name) for name in METHODS})

@@ -3,13 +3,15 @@
 python -m benchmarks.search [digits patches two-sizes]
 """
 
-import argparse
 import timeit
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import unbraid
 from benchmarks import synthetic
+from benchmarks.running import run_parts
 from benchmarks.speed.timing import peak
 from benchmarks.tables import print_headings, print_row
 from unbraid.data import Augmentation
@@ -27,7 +29,7 @@ def images(name: str) -> tuple[np.ndarray, np.ndarray]:
     return (upright[:, ::2, ::2] if name == "two-sizes" else upright), turned
 
 
-def report(name: str) -> None:
+def report(name: str, _: Path) -> None:
     first, second = images(name)
     matcher = unbraid.Matcher(random_state=0).fit_pairs(first[TRAINING], second[TRAINING])
     gallery, queries, found = unbraid.Gallery(matcher), first[QUERIES], {}
@@ -58,15 +60,7 @@ def report(name: str) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("galleries", nargs="*")
-    names = parser.parse_args().galleries or ["digits", "patches", "two-sizes"]
+if __name__ == "__main__":
     headings = ("Exhaustive", "Its share of peak", "Shortlist", "Speed-up", f"Recall at {K}")
     print_headings("Gallery", *headings, "Speed-up, one query", "Indexing")
-    for name in names:
-        report(name)
-
-
-if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {name: partial(report, name) for name in ("digits", "patches", "two-sizes")})

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from benchmarks import baselines, codes, datasets, swaps
+from benchmarks import baselines, codes, datasets, models, swaps
 from benchmarks.datasets import Task
-from benchmarks.tables import print_headings, print_row, run_parts
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset
 from unbraid.evaluation.sheets import sheet
 
@@ -47,7 +48,7 @@ TASKS = {
 
 def report(name: str, out: Path) -> None:
     train, test = task = TASKS[name]()
-    model, seconds = codes.timed_fit(train)
+    model, seconds = models.timed_fit(train)
     chosen = swaps.trials(test)
     drawn = codes.swapped(model, test, chosen)
     qualities = [swaps.quality(task, chosen, drawn)]

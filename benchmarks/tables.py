@@ -1,55 +1,16 @@
-"""Running a benchmark's parts, and printing Markdown tables a row at a time as it goes."""
+"""Printing Markdown tables, a row at a time as a benchmark goes."""
 
-import argparse
-import json
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from benchmarks.datasets import FOLDS
 
-
-def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None]]) -> Path:
-    """Call the parts that the command line names with the folder for figures, and return it."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", help=f"any of {list(parts)}; by default all")
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.parts or parts:
-        parts[name](arguments.out)
-    return arguments.out
-
-
-def run_folds(
-    description: str | None,
-    sets: Collection[str],
-    measure: Callable[[str, int, Path], None],
-    folds: int = FOLDS,
-) -> Path:
-    """Call ``measure`` on each set and fold that the command line names, and return its folder."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("sets", nargs="*", help=f"any of {list(sets)}; by default all")
-    parser.add_argument("--folds", type=int, nargs="*", default=range(folds))
-    parser.add_argument("--out", type=Path, default=Path("figures"))
-    arguments = parser.parse_args()
-    arguments.out.mkdir(exist_ok=True)
-    for name in arguments.sets or sets:
-        for fold in arguments.folds:
-            measure(name, fold, arguments.out)
-    return arguments.out
-
-
-def print_folds(out: Path, prefix: str, sets: Collection[str], style: Callable[[str], str]) -> None:
-    """The files ``<prefix>-<set>-<fold>.json``: the mean ± standard deviation, and fold 0."""
-    columns = {}
-    for name in sets:
-        if paths := sorted(out.glob(f"{prefix}-{name}-*.json")):
-            folds = pd.DataFrame([json.loads(path.read_text()) for path in paths])
-            columns[f"{name}, {len(folds)} folds"] = {
-                k: over_folds(folds[k], style(k)) for k in folds
-            }
+def print_folds(sets: Mapping[str, pd.DataFrame], style: Callable[[str], str]) -> None:
+    """A column for each set, and a row for each figure."""
+    columns = {
+        f"{name}, {len(folds)} folds": {key: over_folds(folds[key], style(key)) for key in folds}
+        for name, folds in sets.items()
+    }
     table = pd.DataFrame(columns).astype(object).fillna("")
     print_headings("", *table)
     for key, row in table.iterrows():
@@ -57,8 +18,11 @@ def print_folds(out: Path, prefix: str, sets: Collection[str], style: Callable[[
 
 
 def over_folds(values: pd.Series, style: str) -> str:
-    spread = f" ± {values.std():{style}} ({values[0]:{style}})"
-    return f"{values.mean():{style}}" + spread * (len(values) > 1)
+    """The mean ± standard deviation, then the first fold in brackets."""
+    mean = f"{values.mean():{style}}"
+    if values.count() == 1:
+        return mean
+    return f"{mean} ± {values.std():{style}} ({values[0]:{style}})"
 
 
 def print_headings(*headings: str) -> None:

@@ -3,9 +3,9 @@
 python -m benchmarks.speed [ratios shares editing start-up precision race whole scale processes]
 """
 
+from benchmarks.running import run_parts
 from benchmarks.speed import quality, ratios, scale, shares, whole
 from benchmarks.speed.timing import describe_hardware
-from benchmarks.tables import run_parts
 
 PARTS = {
     "ratios": ratios.ratios,

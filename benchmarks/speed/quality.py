@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import baselines, codes, datasets
+from benchmarks import baselines, datasets
 from benchmarks.datasets import Task, subject_numbers
 from benchmarks.photographs import reduced
 from benchmarks.speed.timing import DEVICE, PRECISIONS
@@ -20,12 +20,17 @@ from unbraid.metrics import auroc
 GOAL = 0.97
 
 
-def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
-    """The test AUROC, and the processor's time for the whole fit; on a GPU, the clock's."""
+def seconds_to_fit(model: Disentangler | Matcher, train: Dataset) -> float:
+    """The processor's time for the whole fit; on a GPU, the clock's."""
     clock = time.process_time if DEVICE.type == "cpu" else time.perf_counter
     start = clock()
-    model.set_params(device=str(DEVICE)).fit(task.train)
-    seconds, subjects = clock() - start, subject_numbers(task.test)
+    model.set_params(device=str(DEVICE)).fit(train)
+    return clock() - start
+
+
+def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
+    """The test AUROC, and the time to fit."""
+    seconds, subjects = seconds_to_fit(model, task.train), subject_numbers(task.test)
     upper = np.triu_indices(len(subjects), k=1)
     return auroc(model.pairwise(task.test)[upper], (subjects[:, None] == subjects)[upper]), seconds
 
@@ -92,8 +97,8 @@ def _chase(
     for (labels, train), each in itertools.product(labelled.items(), PRECISIONS):
         name = f"Disentangler, {labels}, {each}"
         for steps in map(round, _ladder(4, 16)):
-            settings = {"max_steps": steps, "drawing_steps": 0, "precision": each}
-            model, seconds = codes.timed_fit(train, **settings)
+            model = Disentangler(max_steps=steps, drawing_steps=0, precision=each, random_state=0)
+            seconds = seconds_to_fit(model, train)
             if score(lambda images, model=model: model.encode(images)[task.subject]) >= goal:
                 print_row(name, str(steps), f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
                 break

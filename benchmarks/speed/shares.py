@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import unbraid
-from benchmarks import datasets
+from benchmarks import datasets, models
 from benchmarks.speed import ratios
 from benchmarks.speed.timing import best_times, operations, peak, precisions_on
 from benchmarks.tables import print_headings, print_row
@@ -25,9 +25,8 @@ def report(what: str, count: float, ways: dict[str, Callable[[], object]], rows:
 
 
 def editing(out: Path) -> None:
-    """On the model that `benchmarks.edits` leaves, once it has made each change before."""
-    model = unbraid.load(out / "edits-london-0.unbraid")
-    test = datasets.split(datasets.london_colour(), 0).test
+    """Once the model has made each change before."""
+    (_, test), model, _ = models.default("london_colour", 0, out)
     picture = test[
         (test.labels["pose"] == "front") & (test.labels["expression"] == "neutral")
     ].images[:1]
