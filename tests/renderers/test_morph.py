@@ -56,6 +56,15 @@ def test_the_verbs_agree_and_need_no_labels(morph, plates):
     assert morph.edit(A, {"mark": "marked"}, 0.5)[PATCH].mean() == pytest.approx(half, abs=1)
 
 
+def test_half_of_a_change_that_no_flow_makes_is_a_cross_fade(plates):
+    X = make_plates(30, seed=0)[0][:30]
+    y = pd.DataFrame({"identity": np.tile(np.arange(30), 2), "side": np.repeat(["a", "b"], 30)})
+    model, source = fit_plates(np.concatenate([X, X[..., ::-1]]), y), plates[PLAIN]
+    whole, half = (model.edit(source, {"side": "b"}, strength) for strength in (1, 0.5))
+    assert error(whole, source[..., ::-1], source) < 0.7
+    assert error(half, (source + whole) / 2, source) < 0.5
+
+
 def test_a_large_colour_picture_keeps_its_size_colours_and_detail(morph, plates):
     large = np.pad(np.kron(plates[PLAIN][:2], np.ones((5, 5))), [(0, 0), (30, 30), (0, 0)], "edge")
     grain = np.random.default_rng(0).normal(0, 4, (*large.shape, 3))

@@ -58,9 +58,6 @@ def correspond(source: Appearance, target: Appearance) -> Correspondence:
     def refined(flows: Tensor, options: settings.Flow) -> Tensor:
         return compose(flows, optical_flow(target.template, warp(source.template, flows), options))
 
-    def better(simple: Tensor, other: Tensor) -> Tensor:
-        return simple.where(mean(correlation(simple) - correlation(other)) > -_TIE / 2, other)
-
     votes = (ours.flatten(1).T @ theirs.flatten(1)).clamp_(min=0).square_().square_()
     votes = functional.threshold(votes, 1e-8, 0).view(-1, *coarse)  # Denormal numbers are slow.
     starts = _best_rigid(blur(votes, 1.5), size[0] / size[1])
@@ -88,7 +85,11 @@ def correspond(source: Appearance, target: Appearance) -> Correspondence:
         and mean(correlation(rotation)) > needed - 2 * _TIE
     ):
         return Correspondence(rotation, correlation(rotation), None, is_rotation=True)
-    flows[:1] = better(still, flows[:1])
+    # Where little corresponds, the best flow is chance, and half of it would spin the picture.
+    is_far = mean(flows[:1].norm(dim=1, keepdim=True)) > settings.FAR
+    gain = mean(correlation(flows[:1]) - correlation(still))
+    if gain < (settings.FAR_GAIN if is_far else _TIE / 2):
+        flows[:1] = still
     return Correspondence(flows, correlation(flows), None)
 
 
