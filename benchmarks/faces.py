@@ -31,7 +31,7 @@ def measure(name: str, fold: int, out: Path) -> Figures:
         "Cosine of the first layer": baselines.first_layer(model),
         "PCA + WCCN": baselines.wccn(train),
         "Convolutional net": baselines.convolutional(
-            train, augmentation, seconds / 2, standardised=name in STANDARDISED
+            train, augmentation, seconds, standardised=name in STANDARDISED
         ),
         "Disentangler": lambda images: model.encode(images)[task.subject],
     }
