@@ -40,7 +40,7 @@ class Correspondence(NamedTuple):
     is_rotation: bool = False  # in the plane of the picture, and nothing else
 
 
-def correspond(source: Appearance, target: Appearance) -> Correspondence:
+def correspond(source: Appearance, target: Appearance, in_part: bool) -> Correspondence:
     size = source.template.shape[2:]
     side = min(32, max(24, max(size) // 2))
     coarse = [max(4, round(n * side / max(size))) for n in size]
@@ -85,8 +85,9 @@ def correspond(source: Appearance, target: Appearance) -> Correspondence:
         and mean(correlation(rotation)) > needed - 2 * _TIE
     ):
         return Correspondence(rotation, correlation(rotation), None, is_rotation=True)
-    # Where little corresponds, the best flow is chance, and half of it would spin the picture.
-    is_far = mean(flows[:1].norm(dim=1, keepdim=True)) > settings.FAR
+    # Where little corresponds, the best flow may be chance. The whole change then makes little use
+    # of it, but a part of the change would spin the picture along it.
+    is_far = in_part and mean(flows[:1].norm(dim=1, keepdim=True)) > settings.FAR
     gain = mean(correlation(flows[:1]) - correlation(still))
     if gain < (settings.FAR_GAIN if is_far else _TIE / 2):
         flows[:1] = still

@@ -21,6 +21,7 @@ from unbraid.renderers.morph.transition import Transition
 from unbraid.renderers.renderer import Examples, Model, Renderer, Rows, States, Value
 
 _MAX_TRANSITIONS = 64
+_Step = tuple[int, int, bool]  # from one condition to another, and whether only part of the way
 
 
 class Morph(Renderer):
@@ -50,7 +51,7 @@ class Morph(Renderer):
         self.register_buffer(
             "overlap", torch.zeros(len(conditions), len(conditions), dtype=torch.int16)
         )
-        self._transitions: dict[tuple[int, int], Transition] = {}
+        self._transitions: dict[_Step, Transition] = {}
 
     def config(self) -> dict[str, Any]:
         names = ("shape", "values", "numbers", "conditions")
@@ -146,17 +147,17 @@ class Morph(Renderer):
 
     def find_change(self, model: Model, pictures: Tensor, before: States, after: States) -> Change:
         pictures = resize(pictures, self.shape[1:])
-        wanted: dict[tuple[int, int], dict[int, float]] = defaultdict(dict)
+        wanted: dict[_Step, dict[int, float]] = defaultdict(dict)
         for row in range(len(pictures)):
             for pair, weight in self._terms(before, after, row).items():
-                wanted[pair][row] = weight
+                wanted[*pair, not math.isclose(weight, 1, abs_tol=1e-3)][row] = weight
         parts: dict[int, list[tuple[Change, float]]] = defaultdict(list)
-        for pair, weights in wanted.items():
-            source, target = (self.appearance[each] for each in pair)
-            if (transition := self._transitions.get(pair)) is None:
+        for step, weights in wanted.items():
+            source, target = (self.appearance[each] for each in step[:2])
+            if (transition := self._transitions.get(step)) is None:
                 if len(self._transitions) >= _MAX_TRANSITIONS:
                     self._transitions = {}
-                transition = self._transitions[pair] = Transition.between(source, target)
+                transition = self._transitions[step] = Transition.between(source, target, step[2])
             found = transition.change(pictures[[*weights]], source, target)
             for place, (row, weight) in enumerate(weights.items()):
                 parts[row].append((found.rows(place), weight))

@@ -37,8 +37,8 @@ SHARPENING = 1.0  # A prediction is a mean, and so softer than any photograph.
 # A change is a plain rotation if it is of so many degrees, and leaves less than this share of the
 # templates' variance. A turn in depth can pass for a smaller one.
 MIN_ROTATION, ROTATION_RESIDUE = 10.0, 0.15
-# Any other flow that moves the subject by this much of half the picture must gain this correlation.
-FAR, FAR_GAIN = 0.4, 0.35
+# To be followed part of the way, a flow this long, in half sides, must gain this much correlation.
+FAR, FAR_GAIN = 0.3, 0.35
 
 # A change is local if it bends the template by less than this, and correlates at least so well.
 LOCAL_BEND, LOCAL_CORRELATION = 2.5, 0.5

@@ -29,8 +29,8 @@ class Transition(NamedTuple):
     is_rotation: bool
 
     @classmethod
-    def between(cls, source: Appearance, target: Appearance) -> Self:
-        flows, correlation, drift, is_rotation = correspond(source, target)
+    def between(cls, source: Appearance, target: Appearance, in_part: bool) -> Self:
+        flows, correlation, drift, is_rotation = correspond(source, target, in_part)
         unit, difference = _unit(flows), target.template - warp(source.template, flows)
         spread = _variance(target)
         exact = _ramp(blur(correlation, 4 * unit), *settings.SAME_SURFACE)
