@@ -17,6 +17,7 @@ from unbraid import Dataset, Disentangler
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
 from unbraid.fitting.inference import outputs
 from unbraid.metrics import auroc, unit_rows
+from unbraid.training.devices import has_bfloat16
 
 Embedding = Callable[[np.ndarray], np.ndarray]
 
@@ -131,7 +132,11 @@ def contrastive(
     *,
     batch_size: int = 128,
 ) -> Embedding:
-    """Train a net under a supervised contrastive loss for a set processor time."""
+    """Train a net under a supervised contrastive loss for a set processor time.
+
+    Like our models, it multiplies in bfloat16 where the processor can.
+    """
+    net.to(memory_format=torch.channels_last)  # Up to a third more steps.
     generator, rng = torch.Generator().manual_seed(0), np.random.default_rng(0)
     images, subjects = as_tensor(train.images), subject_numbers(train, factor)
     factors = make_factors(label_table(subjects, len(train), "subject"), {}, len(train))
@@ -144,7 +149,9 @@ def contrastive(
         rows = sampler.draw(rng)
         batch = augmentation.warp(augmentation.flip(images[rows], generator)[0], generator)
         optimizer.zero_grad()
-        loss(net(batch), torch.from_numpy(subjects[rows])).backward()
+        with torch.autocast("cpu", enabled=has_bfloat16(batch.device)):
+            embedded = net(batch)
+        loss(embedded.float(), torch.from_numpy(subjects[rows])).backward()
         optimizer.step()
     net.eval().requires_grad_(False)
     return lambda images: torch.cat([*map(net, as_tensor(images).split(128))]).numpy()

@@ -1,6 +1,5 @@
 """What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -94,10 +93,10 @@ def _chase(
         "all labels": task.train,
         "the net's labels": task.train.with_factors([task.subject]),
     }
-    for (labels, train), each in itertools.product(labelled.items(), PRECISIONS):
-        name = f"Disentangler, {labels}, {each}"
+    for labels, train in labelled.items():
+        name = f"Disentangler, {labels}"
         for steps in map(round, _ladder(4, 16)):
-            model = Disentangler(max_steps=steps, drawing_steps=0, precision=each, random_state=0)
+            model = Disentangler(max_steps=steps, drawing_steps=0, random_state=0)
             seconds = seconds_to_fit(model, train)
             if score(lambda images, model=model: model.encode(images)[task.subject]) >= goal:
                 print_row(name, str(steps), f"{seconds:.1f} s", f"{rival / seconds:.2f}×")
