@@ -58,11 +58,12 @@ def test_a_model_is_fitted_once_and_keeps_its_time(tmp_path):
 
 def test_a_job_that_fails_leaves_no_table_and_is_named(tmp_path, monkeypatch):
     (tmp_path / "faces-london.md").write_text("from an earlier run")
-    jobs = ["faces london", "missing"]
+    jobs = ["faces london", "missing", "tables"]  # The last only has to be a module that runs.
     for name, value in {"OUT": tmp_path, "SIDE_BY_SIDE": jobs, "JOBS": jobs}.items():
         monkeypatch.setattr(reproduce, name, value)
     for name in ("ALONE", "ON_EVERY_CORE"):
         monkeypatch.setattr(reproduce, name, [])
     with pytest.raises(SystemExit, match=r"did not finish: missing\.$"):
         reproduce.reproduce(2)
-    assert [path.name for path in tmp_path.glob("*.md")] == ["faces-london.md"]
+    tables = {path.name: path.read_text() for path in tmp_path.glob("*.md")}
+    assert tables == {"faces-london.md": "from an earlier run", "tables.md": ""}

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import unbraid
-from benchmarks import prepare, reproduce
+from benchmarks import prepare
 from benchmarks.fetch import SOURCES, Source, fetch_all
 
 
@@ -124,12 +124,3 @@ def test_real_downloads_become_the_published_arrays(real_data, tmp_path):
         [-90, 0, 0, 15],
         [0, -90, 0, 90],
     )
-
-
-def test_reproduce_keeps_finished_tables_and_names_the_jobs_that_failed(tmp_path, monkeypatch):
-    monkeypatch.setattr(reproduce, "OUT", tmp_path)
-    monkeypatch.setattr(reproduce, "JOBS", ["tables", "absent job", "absent before"])
-    (tmp_path / "absent-before.md").touch()
-    with pytest.raises(SystemExit, match=r"did not finish: absent job\.$"):
-        reproduce.main()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["absent-before.md", "tables.md"]
