@@ -4,6 +4,7 @@ python -m benchmarks.catalogue [quality twins speed] [--out DIR]
 """
 
 import itertools
+import os
 import time
 import warnings
 from collections import defaultdict
@@ -14,6 +15,7 @@ import torch
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import ThreadpoolController
 
 import unbraid
 from benchmarks import datasets, models
@@ -171,6 +173,9 @@ def speed(out: Path) -> None:
 
 
 def timings(model: Disentangler, held: Dataset, asked: Dataset) -> list[str]:
+    # FAISS's old OpenBLAS does not know newer processors, and is five times slower unless told.
+    for library in ThreadpoolController().select(internal_api="openblas").info():
+        os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
     import faiss
 
     # With fewer queries FAISS does without its matrix product, and is several times slower.
