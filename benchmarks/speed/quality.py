@@ -43,7 +43,7 @@ def precision(_: Path) -> None:
     for model in (Disentangler(drawing_steps=0, random_state=0), Matcher(random_state=0)):
         for name, data in sets.items():
             compare(f"{type(model).__name__}, {name}", model, data)
-    for seed in (1, 2):  # The Matcher varies most from run to run on London.
+    for seed in (1, 2):  # To tell what precision does from what chance does.
         compare(f"Matcher, London, seed {seed}", Matcher(random_state=seed), sets["London"])
 
 
