@@ -95,7 +95,7 @@ def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
                     f"{many.seconds / few.seconds:.1f}×",
                     f"{few.peak_bytes / 1e6:,.0f}, {many.peak_bytes / 1e6:,.0f}",
                     f"{(many.peak_bytes - few.peak_bytes) / 1e6:,.0f}",
-                    f"{(many.result_bytes - few.result_bytes) / 1e6:,.0f}",
+                    f"{(many.result_bytes - few.result_bytes) / 1e6:z,.0f}",
                 )
 
 
