@@ -1,6 +1,7 @@
 """Whole commands on large data, and in several processes. Memory is read as Linux reports it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+import unbraid
 from benchmarks import synthetic
 from benchmarks.tables import print_headings, print_row
 
@@ -78,6 +80,10 @@ def cost(command: str, folder: Path) -> Cost:
     return Cost(seconds, 1024 * int(kilobytes), (folder / command.split()[-1]).stat().st_size)
 
 
+def describe(model: Path) -> str:
+    return ", ".join(unbraid.load(model).descriptors_) or "no descriptor"
+
+
 def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
     headings = ("Time", "Ratio", "Peak memory, MB", "Its growth", "The result's growth")
     print_headings(f"{sizes[0]:,} images, and {sizes[1]:,}", *headings)
@@ -89,8 +95,14 @@ def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
         for source, words in SOURCES.items():
             for name, command in COMMANDS.items():
                 few, many = (cost(command.format(**words), folder) for folder in folders)
+                label = f"{source}, `{name}`"
+                if name == "fit":
+                    # A fit may drop its descriptor, so the other commands share one model.
+                    models = [folder / "model" for folder in folders]
+                    label += f" ({'; '.join(map(describe, models))})"
+                    shutil.copyfile(*models)
                 print_row(
-                    f"{source}, `{name}`",
+                    label,
                     f"{few.seconds:.0f} s, {many.seconds:.0f} s",
                     f"{many.seconds / few.seconds:.1f}×",
                     f"{few.peak_bytes / 1e6:,.0f}, {many.peak_bytes / 1e6:,.0f}",
