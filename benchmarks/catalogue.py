@@ -24,6 +24,7 @@ from benchmarks.running import run_parts
 from benchmarks.speed.timing import best_times
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Gallery, Matcher
+from unbraid.catalogue.candidates import Owners
 from unbraid.catalogue.indexes import Index, index_of
 from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
 from unbraid.metrics import unit_rows
@@ -71,8 +72,9 @@ def naming(index: Index, who: np.ndarray, held: np.ndarray, asked: np.ndarray) -
     gallery, queries = index.changed(torch.from_numpy(held), index.codes[:0]), index.codes[asked]
     labels, subjects = np.unique(who[held], return_inverse=True)
     subjects, truth = torch.from_numpy(subjects), who[asked]
-    open_set, known = OpenSet.fit(gallery, subjects, subjects < 0, None), np.isin(truth, labels)
-    found = open_set.scorer.candidates(gallery, subjects, queries, N_CANDIDATES)
+    owners = Owners.of(subjects)
+    open_set, known = OpenSet.fit(gallery, owners, subjects < 0), np.isin(truth, labels)
+    found = open_set.scorer.candidates(gallery, owners, queries, N_CANDIDATES)
     ours = found.scores[:, 0].numpy(), labels[found.subjects[:, 0]] == truth
     scores, rows = gallery.search(queries, 1)
     best_hit = scores[:, 0].numpy(), who[held][rows[:, 0]] == truth
@@ -89,7 +91,7 @@ def naming(index: Index, who: np.ndarray, held: np.ndarray, asked: np.ndarray) -
         figures += [in_hindsight(*best_hit, let_in.sum())]
         figures += [in_hindsight(*each, n_asked) for each in (ours, best_hit)]
     # As if strangers were half of the queries.
-    probability = open_set.probabilities(found)[:, 0]
+    probability = open_set.probabilities(found, np.ones(len(truth), dtype=bool))[:, 0]
     return [
         *figures,
         (probability[known].mean() + probability[~known].mean()) / 2,

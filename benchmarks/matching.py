@@ -103,7 +103,7 @@ def scores_by_method(
     paper = fit_matcher(problem, **likelihood)
 
     def units(images: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(paper.embed(images, paper.factor_))
+        return torch.from_numpy(paper.codes(images, paper.factor_))
 
     yield "Cosine of the pixels", pairs.cosines(test.images)
     level = test.images.mean((1, 2), keepdims=True)

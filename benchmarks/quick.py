@@ -35,6 +35,7 @@ LEFT_OUT = [
     "rotated_mnist",
     "search",
     "speed",
+    "unaligned",
 ]
 
 

@@ -31,6 +31,8 @@ SIDE_BY_SIDE = [
     "edits cars",
     "angles",
     "robustness",
+    *(f"unaligned {name}" for name in ("cowfaces", "grocery", "nyala", "rivals")),
+    *(f"unaligned {name}" for name in ("pretrained", "unlabelled", "daily")),
     "sizes",
     *(f"faces {name}" for name in ("pie", "yale", "jitter")),
     *(f"edits {name}" for name in ("pie", "yale")),
@@ -48,7 +50,7 @@ SIDE_BY_SIDE = [
     "catalogue speed",
 ]
 # These are timed by the clock, so each has the machine to itself.
-ALONE = ["search", "speed editing"]
+ALONE = ["search", "unaligned speed", "speed editing"]
 ON_EVERY_CORE = [f"speed {name}" for name in ("ratios", "shares", "start-up", "processes", "scale")]
 JOBS = [*SIDE_BY_SIDE, *ALONE, *ON_EVERY_CORE]
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import unbraid
 from tests.conftest import quick, quick_matcher
 from unbraid import InputError
+from unbraid.catalogue.loading import summary_of
 from unbraid.storage import FORMAT_VERSION, read_archive, write_archive
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -119,7 +120,7 @@ def test_a_model_within_a_model_within_a_gallery_is_migrated_by_its_own_version(
     # A file of today's version, around a model of version 1.
     write_archive(tmp_path / "mixed", read_archive(FIXTURES / "v1-gallery-stacked.unbraid"))
     unbraid.load(tmp_path / "mixed").save(tmp_path / "new")
-    assert read_archive(tmp_path / "new").settings["model"]["version"] == FORMAT_VERSION
+    assert summary_of(tmp_path / "new")[1].version == FORMAT_VERSION
     for gallery in map(unbraid.load, [tmp_path / "mixed", tmp_path / "new"]):
         assert_allclose(gallery.search(X, 5).scores, expected["scores"], atol=1e-4)
         assert_allclose(gallery.model.relation(X, X[::-1], 2), expected["relations"], atol=1e-4)
@@ -169,15 +170,15 @@ def test_a_gallery_stores_each_name_digest_and_source_as_it_read_them(tmp_path):
         entry[0], entry[2] = named
     write_archive(tmp_path / "g", archive)
     unbraid.load(tmp_path / "g").save(tmp_path / "g")
-    assert read_archive(tmp_path / "g").settings["entries"] == archive.settings["entries"]
+    kept = [[x.name, x.digest.hex(), x.source] for x in unbraid.load(tmp_path / "g").contents]
+    assert kept == archive.settings["entries"]
 
 
-def test_a_gallery_whose_parts_disagree_is_refused(model, tiles, tmp_path):
-    unbraid.Gallery(model).add(tiles[0], range(96)).save(path := tmp_path / "g")
-    archive = read_archive(path)
+def test_a_gallery_whose_parts_disagree_is_refused(tmp_path):
+    archive, path = read_archive(FIXTURES / "v1-gallery.unbraid"), tmp_path / "g"
     archive.settings["entries"].pop()
     write_archive(path, archive)
-    with pytest.raises(InputError, match="differ in number"):
+    with pytest.raises(InputError, match="do not fit together"):
         unbraid.load(path)
 
 

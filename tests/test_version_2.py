@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid
+from unbraid.catalogue.loading import summary_of
 from unbraid.storage import FORMAT_VERSION, read_archive
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -21,7 +22,7 @@ def stored(request, tmp_path):
         assert read_archive(path).version == 2
         if request.param == "saved again":
             unbraid.load(path).save(path)
-            assert read_archive(path).version == FORMAT_VERSION
+            assert summary_of(path)[0]["format_version"] == FORMAT_VERSION
         return unbraid.load(path), dict(np.load(FIXTURES / f"v2-{name}.npz"))
 
     return opened

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         evaluate,
         identification_sheet,
         inspect,
+        verification_sheet,
     )
     from unbraid.training import distributed
 
@@ -59,6 +60,7 @@ __all__ = [
     "inspect",
     "load",
     "read",
+    "verification_sheet",
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `unbraid --help` needs none of it.

@@ -43,3 +43,30 @@ def test_a_single_image_has_no_faults(either, new_tiles):
         found = unbraid.audit(either, new_tiles[0][:1], ["a"])
     assert found.to_frame().empty
     assert "Duplicates: 0" in found.to_html()
+
+
+def test_each_wrong_label_is_one_finding_in_any_factor(model):
+    X, y = make_tiles(20, seed=1)
+    y.loc[[3, 50, 100], "who"], y.loc[30, "place"] = ["s1-9", "s1-1", "s1-5"], "right"
+    found = unbraid.audit(model, X, y)
+    listed = found.wrong_labels.sort_values("row")[["row", "factor", "better_label"]]
+    expected = [
+        [3, "who", "s1-0"],
+        [30, "place", "left"],
+        [50, "who", "s1-8"],
+        [100, "who", "s1-16"],
+    ]
+    assert listed.to_numpy().tolist() == expected
+    assert "The labels of who, place were checked" in found.to_html()
+
+
+@pytest.mark.parametrize("n_copies", [3, 14])
+def test_copies_are_found_however_many_there_are(model, n_copies):
+    X = make_tiles(10, seed=1)[0].reshape(-1, 6, 12, 12)[:, :3].reshape(-1, 12, 12)
+    noise = np.random.default_rng(0).integers(0, 3, (n_copies + 1, *X.shape), dtype=np.uint8)
+    with pytest.warns(InputWarning, match="only duplicates"):
+        found = unbraid.audit(model, (X + noise).reshape(-1, 12, 12))
+    assert (found.duplicates.row % 30 == found.duplicates.other_row % 30).all()
+    assert len(found.duplicates) == 30 * n_copies * (n_copies + 1) // 2
+    assert "No labels were checked" in found.to_html()
+    assert "wrong labels" not in found.to_html()

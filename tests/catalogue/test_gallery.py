@@ -18,7 +18,14 @@ from unbraid.machines.scores import PairScore
 @pytest.fixture(scope="module")
 def large(roller):
     """A gallery that has a shortlist. Tests must not change it."""
-    return Gallery(roller).add(make_rolls(4001, seed=1)[0], range(4001))
+    return sketched(Gallery(roller).add(make_rolls(4001, seed=1)[0], range(4001)))
+
+
+def sketched(gallery, queries=None):
+    """A shortlist is made once there have been enough queries to repay it."""
+    gallery.search(make_rolls(400, seed=3)[0] if queries is None else queries)
+    assert gallery.contents.index._state.sketched
+    return gallery
 
 
 def recall(gallery, queries, k=10):
@@ -125,9 +132,8 @@ def test_update_follows_the_folder_and_leaves_other_images(matcher, new_tiles, t
     Image.fromarray(X[50]).save(tmp_path / "b" / "other.png")
     assert gallery.update(tmp_path / "b") == (["other.png"], [], [])
     Image.fromarray(X[60]).save(tmp_path / "b" / "new.png")
-    with pytest.raises(InputError, match=r"from elsewhere, called 'new\.png'"):
-        gallery.update(tmp_path / "b")
-    assert len(gallery) == 14
+    assert gallery.update(tmp_path / "b") == (["b/new.png"], [], [])
+    assert gallery.search(X[[40, 60]], 1).names.ravel().tolist() == ["new.png", "b/new.png"]
 
 
 def test_the_shortlist_finds_the_best_by_scoring_few(large, roller, monkeypatch):
@@ -146,7 +152,7 @@ def test_the_shortlist_finds_the_best_by_scoring_few(large, roller, monkeypatch)
 def test_the_shortlist_survives_changes_and_storage(large, tmp_path):
     queries, partners, _ = make_rolls(100, seed=2)
     large.save(tmp_path / "g")
-    loaded = unbraid.load(tmp_path / "g")
+    loaded = sketched(unbraid.load(tmp_path / "g"))
     assert list(loaded.search(queries)) == list(large.search(queries))
     loaded.remove(range(0, 3000, 3)).add(partners[:50], [f"q{row}" for row in range(50)])
     assert recall(loaded, queries) >= 0.99
@@ -161,7 +167,7 @@ def test_the_shortlist_survives_changes_and_storage(large, tmp_path):
 
 def test_a_shortlist_of_copies_of_one_image(roller):
     image = make_rolls(1, seed=1)[0]
-    hits = Gallery(roller).add(image.repeat(2000, axis=0), range(2000)).search(image, k=3)
+    hits = sketched(Gallery(roller).add(image.repeat(2000, axis=0), range(2000))).search(image, k=3)
     assert len(set(hits.names[0])) == 3
     assert_allclose(hits.scores, 0, atol=1e-3)
 
@@ -169,7 +175,10 @@ def test_a_shortlist_of_copies_of_one_image(roller):
 def test_a_shortlist_across_two_sizes():
     A, B, _ = make_rolls(5100)
     model = quick_matcher(max_steps=150, learning_rate=1e-2).fit_pairs(A[:2000, ::2], B[:2000])
-    assert recall(Gallery(model).add(B[2000:5000], range(3000)), A[5000:, ::2]) >= 0.99
+    assert (
+        recall(sketched(Gallery(model).add(B[2000:5000], range(3000)), A[:400, ::2]), A[5000:, ::2])
+        >= 0.99
+    )
 
 
 def test_neighbours_classify_by_the_learned_score(either, new_tiles):

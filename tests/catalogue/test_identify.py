@@ -96,8 +96,8 @@ def test_subjects_that_were_held_out_of_training_are_the_stand_ins(model, matche
         (matcher, *by_labels),
         (model, X, y.who),
     ):
-        contents = Gallery(each).add(images, range(480), subjects=subjects)._contents
-        assert contents.open_set(each, "who").n_stand_ins == len(each.held_out_subjects_)
+        contents = Gallery(each).add(images, range(480), subjects=subjects).contents
+        assert contents.open_set.n_stand_ins == len(each.held_out_subjects_)
 
 
 def test_one_picture_each_and_a_matcher_of_two_sizes(model, new_tiles):

@@ -86,13 +86,13 @@ def test_an_add_neither_copies_the_gallery_nor_slows_the_next_search(roller, mon
     queries, items, _ = make_rolls(2200, seed=1)
     gallery = Gallery(roller).add(items[:2150], range(2150))
     gallery.search(queries[0])
-    place, seen, half = gallery._contents.index.codes.data_ptr(), [], MatcherIndex._half
+    place, seen, half = gallery.contents.index.codes.data_ptr(), [], MatcherIndex._half
     monkeypatch.setattr(MatcherIndex, "_half", lambda *a: seen.append(len(a[1])) or half(*a))
     for row in range(2150, 2160):
         hit = gallery.add(items[row], [row]).search(items[row], 1)[0][0]
         assert_allclose(hit.score, roller.similarity(items[row], items[int(hit.name)]), atol=1e-3)
         assert hit.score > -1e-3  # that of the image itself
-    assert (gallery._contents.index.codes.data_ptr(), seen) == (place, [1] * 10)
+    assert (gallery.contents.index.codes.data_ptr(), seen) == (place, [1] * 10)
 
 
 def test_search_warns_of_files_that_have_changed_or_gone(model, new_tiles, tmp_path):

@@ -153,7 +153,7 @@ def test_predict_and_edit_agree_on_what_a_picture_shows(default, new):
 
 def test_a_gallery_holds_only_the_columns_that_a_code_uses(default, new):
     codes = default.encode(new)["identity"]
-    rank = default.embedding_size("identity")
+    rank = default.code_size("identity")
     assert codes.shape[1] == 200 > 40 > rank == np.linalg.matrix_rank(codes, rtol=1e-5)
     assert not codes[:, rank:].any()
     assert unbraid.Gallery(default).add(new)._contents.index.codes.shape == (len(new), rank)

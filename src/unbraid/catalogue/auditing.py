@@ -12,20 +12,22 @@ from scipy.sparse import csr_array
 from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 
-from unbraid.catalogue.candidates import SubjectScorer
+from unbraid.catalogue.candidates import Owners, SubjectScorer
 from unbraid.catalogue.duplicates import duplicates
 from unbraid.catalogue.indexes import Index
 from unbraid.catalogue.points import as_points
-from unbraid.catalogue.subjects import Subjects
+from unbraid.catalogue.subjects import Numbered
 from unbraid.data.factors import UNKNOWN
 from unbraid.errors import InputWarning
+from unbraid.io.blocks import Array
 from unbraid.io.labels import Label
+from unbraid.metrics import unit_rows
 
 # The squared distance between two subjects' means, over the variance within them. One subject from
 # two cameras is at about 0.2, and the likest of different subjects at 0.4 or more.
 _SAME_SUBJECT = 0.35
 _PRIOR_PICTURES = 4  # with the usual variance, to steady that of a subject with few
-_RIVALS = 3
+_RIVALS, _CLEARLY = 3, 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +52,21 @@ class Findings:
 
 
 def find_faults(
-    index: Index, array: NDArray[Any], labels: list[Label | None], names: list[str] | None
+    index: Index,
+    array: NDArray[Any],
+    labels: list[Label | None],
+    names: list[str] | None,
+    encounters: list[str | None] | None = None,
 ) -> Findings:
     """``index`` holds the codes of ``array``."""
-    subjects = Subjects()
+    subjects, when = Numbered(), Numbered()
     subjects.extend(labels)
+    when.extend(encounters or [None] * len(labels))
     wrong, same = _table([], [], margin=[]), _table([], [], distance=[])
     if len(subjects.labels) > 1:
         numbers = subjects.numbers.rows
-        same, wrong = _same_subjects(index, numbers), _wrong_labels(index, numbers)
+        owners = Owners(numbers, when.numbers.rows)
+        same, wrong = _same_subjects(index, numbers), _wrong_labels(index, owners)
         # Where two labels are one subject, neither is wrong for any one image.
         twins, swaps = (
             [frozenset(pair) for pair in numbers.numpy()[table[["row", "other_row"]]].tolist()]
@@ -74,13 +82,34 @@ def find_faults(
     return Findings(wrong.rename(columns={"other_label": "better_label"}), copies, same)
 
 
-def _wrong_labels(index: Index, subjects: Tensor) -> pd.DataFrame:
+def wrong_conditions(
+    codes: Array, classes: list[Label], means: Array, labels: list[Label | None], names: Any
+) -> pd.DataFrame:
+    """The rows that another value fits about as clearly as most rows fit their own."""
+    places = {str(label): place for place, label in enumerate(classes)}
+    own = np.array([UNKNOWN if x is None else places.get(str(x), UNKNOWN) for x in labels])
+    scores, rows = unit_rows(codes) @ unit_rows(means).T, np.arange(len(own))
+    best, ranked = scores.argmax(1), np.sort(scores, axis=1)
+    leads = (ranked[:, -1] - ranked[:, -2])[best == own]
+    margins = np.where(own == UNKNOWN, 0, ranked[:, -1] - scores[rows, own])
+    examples = np.where(own[:, None] == np.arange(len(classes)), scores, -np.inf).argmax(0)
+    doubted = (margins > _CLEARLY * np.median(leads if len(leads) else [1])) & (
+        own[examples] == np.arange(len(classes))
+    )[best]
+    table = _table(rows[doubted], examples[best[doubted]], margin=margins[doubted])
+    table = table.sort_values("margin", ascending=False, kind="stable", ignore_index=True)
+    found = _described(table, {"name": names, "label": labels})
+    return found.rename(columns={"other_label": "better_label"})
+
+
+def _wrong_labels(index: Index, owners: Owners) -> pd.DataFrame:
     """The images that another subject fits better than the rest of their own does."""
+    subjects = owners.subjects
     scorer, rows = SubjectScorer.fit(index, subjects), torch.where(subjects != UNKNOWN)[0]
-    found = scorer.candidates(index, subjects, index.codes[rows], _RIVALS, rows)
+    found = scorer.candidates(index, owners, index.codes[rows], _RIVALS, rows)
     best, fits = found.scores[:, 0], found.subjects[:, 0] == subjects[rows]
     own = best.clone()
-    own[~fits] = scorer.own_scores(index, subjects, rows[~fits])
+    own[~fits] = scorer.own_scores(index, owners, rows[~fits])
     # A label with one image may be a slip of the pen. It is held to what most images achieve.
     if (is_alone := own.isinf()).all():
         return _table([], [], margin=[])
@@ -94,6 +123,9 @@ def _wrong_labels(index: Index, subjects: Tensor) -> pd.DataFrame:
     doubted = best > own
     # A label whose one image is in doubt is no better label for another.
     doubted &= is_alone | ~torch.isin(found.rows[:, 0], rows[is_alone & doubted])
+    # Nor is an image in doubt for being like one whose own label is more so.
+    margins = torch.zeros(len(subjects)).index_put_((rows[doubted],), (best - own)[doubted])
+    doubted &= margins[found.rows[:, 0]] <= margins[rows]
     table = _table(rows[doubted], found.rows[doubted, 0], margin=(best - own)[doubted])
     return table.sort_values("margin", ascending=False, kind="stable", ignore_index=True)
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from unbraid.catalogue.indexes import index_of
+from unbraid.catalogue.graph import graph_of
+from unbraid.catalogue.indexes import Index, index_of
 from unbraid.catalogue.points import Landmarks, as_points, checked_set
 from unbraid.catalogue.ward import cut, ward_merges
 from unbraid.data import Inputs
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_count
 from unbraid.estimators.scorer import Scorer
-from unbraid.io.blocks import take
 from unbraid.metrics import Calibration
 
 # Most pairs are of two individuals, so a pair belongs together only at better than even log-odds.
@@ -38,16 +38,26 @@ def cluster(
     if n_groups is not None and check_count("n_groups", n_groups) > len(array):
         raise InputError(f"{len(array)} images cannot make {n_groups} groups.")
     # What is unlike the training data is like nothing, unless the user has said how many there are.
-    rows = np.flatnonzero(model.familiar(array) | (n_groups is not None))
+    rows = np.flatnonzero(model.familiar(array, factor) | (n_groups is not None))
     groups = -1 - np.arange(len(array))
     if len(rows):
-        known = array if len(rows) == len(array) else take(array, rows)
-        landmarks = Landmarks.of(index := index_of(model, factor, known))
-        merges = ward_merges(as_points(index, landmarks))
-        count = n_groups or _count(merges, landmarks, model.calibration_.get(factor))
-        groups[rows] = cut(merges, count)
+        known = array if len(rows) == len(array) else array[rows]
+        groups[rows] = groups_of(index_of(model, factor, known), n_groups)
     groups = pd.factorize(groups)[0]
     return np.argsort(np.argsort(-np.bincount(groups), kind="stable"))[groups]
+
+
+def groups_of(index: Index, n_groups: int | None) -> Rows:
+    if graph := graph_of(index):
+        merges = ward_merges(graph.points())
+        if n_groups:
+            return cut(merges, n_groups)
+        count = _best(len(index), lambda count: graph.modularity(cut(merges, count)))
+        return graph.connected(cut(merges, count))
+    landmarks = Landmarks.of(index)
+    merges = ward_merges(as_points(index, landmarks))
+    calibration = index.model.calibration_.get(index.factor)
+    return cut(merges, n_groups or _count(merges, landmarks, calibration))
 
 
 def _count(merges: Rows, landmarks: Landmarks, calibration: Calibration | None) -> int:

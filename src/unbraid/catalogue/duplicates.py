@@ -13,7 +13,7 @@ from unbraid.io.blocks import Array, digests, rows_per_block, spans, take
 from unbraid.metrics import unit_rows
 from unbraid.metrics.comparisons import at_most
 
-_NEIGHBOURS, _SAMPLE = 5, 256
+_NEIGHBOURS, _SAMPLE, _ROUNDS = 5, 256, 6
 # Of the usual squared distance between neighbours. A JPEG of quality 40, or a copy at half the
 # size, is at 0.01 to 0.06. Another photograph is seldom below 0.1.
 _NEAR = 0.07
@@ -34,16 +34,24 @@ def duplicates(index: Index, array: NDArray[Any]) -> pd.DataFrame:
     """
     first, every = first_copies(array), np.arange(len(array))
     copies, originals = every[first != every], every[first == every]
-    found = index.search(index.codes[originals], min(1 + _NEIGHBOURS, len(index)))[1].numpy()
-    pairs = np.column_stack([originals.repeat(found.shape[1]), first[found.ravel()]])
-    pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
-    distances, is_picture = np.zeros(len(pairs)), index.item_format.is_picture
-    for span in spans(len(pairs), rows_per_block(array)):
-        a, b = (_values(take(array, side), is_picture) for side in pairs[span].T)
-        distances[span] = np.square(a - b).sum(1)
-    if len(pairs):
-        usual = _usual(_values(take(array, at_most(originals, _SAMPLE)), is_picture))
-        distances /= max(min(np.median(distances), usual), 1e-12)
+    is_picture = index.item_format.is_picture
+    sample = _values(take(array, at_most(originals, _SAMPLE)), is_picture)
+    pairs, distances = np.empty((0, 2), np.int64), np.empty(0)
+    rows, count, usual = originals, 2 * _NEIGHBOURS, 0.0
+    while len(rows):  # Where all of a row's neighbours are copies, it may have more.
+        found = index.coarse.search(index.coarse.codes[rows], min(1 + count, len(index)))[1].numpy()
+        new = np.column_stack([rows.repeat(found.shape[1]), first[found.ravel()]])
+        apart = np.zeros(len(new))
+        for span in spans(len(new), rows_per_block(array)):
+            a, b = (_values(take(array, side), is_picture) for side in new[span].T)
+            apart[span] = np.square(a - b).sum(1)
+        table = apart.reshape(found.shape)
+        usual = usual or _usual(euclidean_distances(sample, squared=True), table)
+        pairs, distances = np.vstack([pairs, new]), np.append(distances, apart / usual)
+        rows = rows[(table < _NEAR * usual).all(1) & (count + 1 < len(index))]
+        count *= 4
+    pairs, places = np.unique(np.sort(pairs), axis=0, return_index=True)
+    distances = np.where(pairs[:, 0] == pairs[:, 1], np.inf, distances[places])
     near = distances < _NEAR
     return pd.DataFrame(
         {
@@ -55,12 +63,18 @@ def duplicates(index: Index, array: NDArray[Any]) -> pd.DataFrame:
     ).sort_values("distance", kind="stable", ignore_index=True)
 
 
-def _usual(values: Array) -> float:
-    """Between neighbours by the values themselves, which may be much nearer than the model's."""
-    if len(values) <= _NEIGHBOURS:
-        return np.inf
-    distances = euclidean_distances(values, squared=True)
-    return float(np.median(np.sort(distances)[:, 1 : 1 + _NEIGHBOURS]))
+def _usual(among: NDArray[Any], to_neighbours: NDArray[Any]) -> float:
+    """Between neighbours, by the values or by the model, whichever are nearer.
+
+    Copies are no neighbours, and what is a copy depends on the result. So it starts from the
+    distance between any two, and comes down.
+    """
+    usual = float(np.median(among[among > 0])) if among.any() else 1.0
+    for _ in range(_ROUNDS):
+        tables = (np.sort(np.where(x < _NEAR * usual, np.inf, x)) for x in (among, to_neighbours))
+        nearest = [x[:, :_NEIGHBOURS][np.isfinite(x[:, :_NEIGHBOURS])] for x in tables]
+        usual = min([usual, *(float(np.median(each)) for each in nearest if len(each))])
+    return usual
 
 
 def _values(rows: NDArray[Any], is_picture: bool) -> Array:

@@ -1,13 +1,26 @@
-"""What `Gallery.identify` returns."""
+"""Naming queries, one by one or an encounter at a time."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from unbraid.catalogue.candidates import Candidates
+from unbraid.catalogue.contents import Contents
+from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
+from unbraid.data.factors import Mask
+from unbraid.errors import InputWarning, listing
 from unbraid.io.blocks import Array
+
+# An encounter's score lies this far from the mean of its pictures' scores toward their best. A
+# stranger's then passes about as often as one picture does.
+_TOWARD_BEST = 0.4
+_RIVAL_SHARE = 0.5  # Pictures that name another subject, beside those that name the first.
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +33,7 @@ class Identification:
     images: NDArray[np.object_]  # the name of each candidate's nearest image
     threshold: float
     familiar: NDArray[np.bool_]  # (queries,): one unlike the training data gets no name
+    is_mixed: NDArray[np.bool_] | bool = False  # nor does an encounter of several subjects
 
     def __len__(self) -> int:
         return len(self.candidates)
@@ -28,7 +42,7 @@ class Identification:
     def subject(self) -> NDArray[np.object_]:
         """Each query's first candidate, or None if its score does not pass the threshold."""
         subjects = self.candidates[:, 0].copy()
-        subjects[(self.score <= self.threshold) | ~self.familiar] = None
+        subjects[(self.score <= self.threshold) | ~self.familiar | self.is_mixed] = None
         return subjects
 
     @property
@@ -65,3 +79,57 @@ class Identification:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=20)
+
+
+def identify(
+    contents: Contents,
+    open_set: OpenSet,
+    queries: Tensor,
+    familiar: Mask,
+    encounters: list[str | None] | None,
+    threshold: float,
+    k: int,
+) -> Identification:
+    found = open_set.scorer.candidates(
+        contents.index, contents.owners, queries, max(k, N_CANDIDATES)
+    )
+    familiar, is_mixed = familiar.copy(), np.zeros(len(queries), dtype=bool)
+    keys = pd.Series(encounters or [], dtype=object)
+    for rows in map(np.array, keys.groupby(keys).groups.values()):
+        usable = rows[familiar[rows]] if familiar[rows].any() else rows
+        own = Candidates(*(each[usable] for each in found))
+        named = (
+            own.subjects[own.scores[:, 0] > threshold, 0].unique(return_counts=True)[1].sort()[0]
+        )
+        is_mixed[rows] = len(named) > 1 and bool(named[-2] >= _RIVAL_SHARE * named[-1])
+        for whole, pooled in zip(found, _pooled(own), strict=True):
+            whole[rows] = pooled
+        familiar[rows] = familiar[rows].any()
+    if is_mixed.any():
+        message = (
+            f"The pictures of {listing(keys[is_mixed].unique())} name more than one subject, so "
+            "they get no name. An encounter is one visit of one subject."
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
+    shape = found.rows[:, :k].shape
+    subjects = [contents.subjects[number] for number in found.subjects[:, :k].flatten().tolist()]
+    names = [contents[row].name for row in found.rows[:, :k].flatten().tolist()]
+    return Identification(
+        np.array(subjects, dtype=object).reshape(shape),
+        found.scores[:, :k].numpy(),
+        open_set.probabilities(found, familiar)[:, :k],
+        np.array(names, dtype=object).reshape(shape),
+        threshold,
+        familiar,
+        is_mixed,
+    )
+
+
+def _pooled(found: Candidates) -> Candidates:
+    """Of one encounter. A subject that a picture did not list counts as the last that it did."""
+    subjects, places = found.subjects.unique(return_inverse=True)
+    table = found.scores[:, -1:].repeat(1, len(subjects)).scatter_(1, places, found.scores)
+    scores, order = table.mean(0).lerp(table.amax(0), _TOWARD_BEST).topk(found.scores.shape[1])
+    is_theirs = places.flatten() == order[:, None]
+    nearest = found.scores.flatten().where(is_theirs, -torch.inf).argmax(1)
+    return Candidates(subjects[order], scores, found.rows.flatten()[nearest])

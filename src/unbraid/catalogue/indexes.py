@@ -6,12 +6,12 @@ a search in one thread is not disturbed by a change in another.
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,7 +21,6 @@ from unbraid.data import InputFormat, Inputs
 from unbraid.estimators.scorer import Scorer
 from unbraid.io.blocks import ArrayBuilder
 from unbraid.machines.scores import Half, PairScore
-from unbraid.training import current_world
 from unbraid.training.inference import score_table
 
 _QUERY_BLOCK = 256
@@ -42,6 +41,10 @@ class Index(ABC):
     model: Scorer[Any]
     factor: str
     min_searched: ClassVar[int]  # For fewer items, a whole `table` is no slower than a `search`.
+    # Of the subjects whose estimates are best: how many more than are wanted get exact scores.
+    spare_subjects: ClassVar[int] = 0
+    max_pictures: ClassVar[int] = 8  # of one subject. Any that are further off would weigh little.
+    max_probes: ClassVar[int] = 2000  # that stand in for strangers
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -59,19 +62,41 @@ class Index(ABC):
         """Whether items can be queries too."""
         return self.model.is_symmetric
 
-    def as_items(self, X: Inputs) -> NDArray[Any]:
-        return self.model.as_array(X, second=True)
+    @property
+    def coarse(self) -> "Index":
+        """By whole pictures alone."""
+        return self
 
-    def encode(self, items: NDArray[Any]) -> Tensor:
+    def from_bytes(self, runs: Iterable[list[bytes]]) -> Tensor:
+        """Rows of ``codes``, as they are stored."""
+        found, like = bytearray(), self.codes[:0].numpy()
+        for run in runs:
+            found += b"".join(run)
+        return torch.from_numpy(np.frombuffer(found, like.dtype).reshape(-1, like.shape[1]))
+
+    def encode(self, items: Inputs) -> Tensor:
         """The rows of ``codes`` that these items would have."""
         return torch.from_numpy(self.model.embed(items, self.factor, second=True))
 
     def encode_queries(self, Q: Inputs) -> Tensor:
-        return torch.from_numpy(self.model.embed(self.model.as_array(Q), self.factor))
+        return torch.from_numpy(self.model.embed(Q, self.factor))
 
     @abstractmethod
     def table(self, queries: Tensor, rows: Tensor | slice = _ALL) -> Tensor:
         """Every query against these items."""
+
+    def estimates(self, queries: Tensor) -> Tensor:
+        """`table`, or a guess at it that is much quicker."""
+        return self.table(queries)
+
+    def exact(self, queries: Tensor, rows: Tensor, estimates: Tensor) -> Tensor:
+        """The scores of each query's own rows, where their `estimates` are finite."""
+        return estimates
+
+    def scale(self, rows: Tensor, differ: Tensor) -> tuple[float, float]:
+        """A standard deviation of scores between subjects, and an image's score against itself."""
+        table = self.table(self.codes[rows], rows)
+        return float(table[differ].std()), float(table.diagonal().median())
 
     @abstractmethod
     def spread(self, rows: Tensor, weights: Tensor) -> Tensor:
@@ -85,15 +110,6 @@ class Index(ABC):
     @abstractmethod
     def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         """As `search`, for at most `_QUERY_BLOCK` queries."""
-
-    def tensors(self) -> dict[str, Tensor]:
-        """What `restored` needs."""
-        return {"codes": self.codes}
-
-    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
-        """This empty index, filled from storage."""
-        codes = tensors["codes"].view(len(tensors["codes"]), self.codes.shape[1])
-        return replace(self, _codes=self._codes.changed(None, codes))
 
     @torch.no_grad()
     def search(self, queries: Tensor, k: int, exhaustive: bool = False) -> tuple[Tensor, Tensor]:
@@ -139,15 +155,27 @@ class CosineIndex(Index):
         return self._scan(lambda rows: _products(codes, self.codes[rows].to(codes)), k)
 
 
+class _Sketched(NamedTuple):
+    shortlist: Shortlist
+    probes: Half
+    sketches: Growing
+    newcomers: int = 0  # items that were added after the sketcher was fitted
+
+
+@dataclass
+class _Worked:
+    """What searches work out when they first need it."""
+
+    halves: list[Growing] = field(default_factory=list)  # of the items
+    sketched: _Sketched | None = None
+    n_asked: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class MatcherIndex(Index):
     """Visible units of the second side, with sketches for a shortlist once there are many."""
 
-    shortlist: Shortlist | None = None
-    sketches: Growing | None = None
-    newcomers: int = 0  # items that were added after the sketcher was fitted
-    _halves: list[Growing] = field(default_factory=list)  # of the items, from the first search on
-    _probes: list[Half] = field(default_factory=list)  # the shortlist's, likewise
+    _state: _Worked = field(default_factory=_Worked)
     min_searched = _MIN_SKETCHED
 
     @property
@@ -180,44 +208,43 @@ class MatcherIndex(Index):
 
     @torch.no_grad()
     def changed(self, kept: Tensor | None, new: Tensor) -> Self:
-        codes, newcomers = self._codes.changed(kept, new), self.newcomers + len(new)
-        halves = []
-        if self._halves:  # What searches have worked out for the old items is handed on.
+        """What searches have worked out for the old items is handed on."""
+        codes, (halves, sketched) = (
+            self._codes.changed(kept, new),
+            (self._state.halves, self._state.sketched),
+        )
+        state = _Worked(n_asked=self._state.n_asked)
+        if halves:
             parts = self._half(new) if len(new) else self._items.rows(slice(0))
-            halves = [a.changed(kept, b) for a, b in zip(self._halves, parts, strict=True)]
-        index = type(self)(codes, self.model, self.factor, _halves=halves)
-        if len(codes) < _MIN_SKETCHED:
-            return index
+            state.halves = [a.changed(kept, b) for a, b in zip(halves, parts, strict=True)]
         # Once most items are newer than the sketcher, it may no longer describe them.
-        if self.shortlist is None or self.sketches is None or 2 * newcomers > len(codes):
-            return index._sketched(*self._sketch_afresh(codes.rows), 0)
-        sketches = self.sketches.changed(kept, self._sketch(self.shortlist.sketcher, new))
-        return replace(self, _codes=codes, sketches=sketches, newcomers=newcomers, _halves=halves)
+        if sketched and 2 * (newcomers := sketched.newcomers + len(new)) <= len(codes):
+            sketches = sketched.sketches.changed(
+                kept, self._sketch(sketched.shortlist.sketcher, new)
+            )
+            state.sketched = sketched._replace(sketches=sketches, newcomers=newcomers)
+        return replace(self, _codes=codes, _state=state)
 
-    def tensors(self) -> dict[str, Tensor]:
-        if self.shortlist is None or self.sketches is None:
-            return super().tensors()
-        counted = {"sketches": self.sketches.rows, "newcomers": torch.tensor(self.newcomers)}
-        return super().tensors() | self.shortlist.sketcher._asdict() | counted
-
-    def restored(self, tensors: Mapping[str, Tensor]) -> Self:
-        index = super().restored(tensors)
-        if "sketches" not in tensors:
-            return index
-        sketcher = Sketcher(*(tensors[name] for name in Sketcher._fields))
-        sketches = tensors["sketches"].view(len(index), sketcher.basis.shape[1])
-        return index._sketched(sketcher, sketches, int(tensors["newcomers"]))
+    def search(self, queries: Tensor, k: int, exhaustive: bool = False) -> tuple[Tensor, Tensor]:
+        # Sketching costs as much as N_ANCHORS exhaustive queries, so it waits for that many.
+        self._state.n_asked += 0 if exhaustive else len(queries)
+        if (
+            self._state.n_asked >= N_ANCHORS
+            and len(self) >= _MIN_SKETCHED
+            and not self._state.sketched
+        ):
+            with torch.no_grad():
+                self._state.sketched = self._sketch_afresh()
+        return super().search(queries, k, exhaustive)
 
     def _search_block(self, queries: Tensor, k: int, exhaustive: bool) -> tuple[Tensor, Tensor]:
         score, device = self._score, self.model.compute_device
         first = score.first(queries.to(device))
         # A search takes about four rounds, so a long one might as well score everything.
         is_long = exhaustive or 10 * round_size(k) > len(self.codes)
-        if is_long or self.shortlist is None or self.sketches is None:
+        if is_long or not (sketched := self._state.sketched):
             return self._scan(lambda rows: score.table(first, self._items.rows(rows)), k)
-        if not self._probes:
-            self._probes[:] = [self._half(self.shortlist.sketcher.probes)]
-        probe_scores, found = score.table(first, self._probes[0]).cpu(), []
+        probe_scores, found = score.table(first, sketched.probes).cpu(), []
         for block in torch.arange(len(queries)).split(1 + _EXPECTED_SCORES // len(self.codes)):
 
             def exact(rows: Tensor, items: Tensor, block: Tensor = block) -> Tensor:
@@ -225,26 +252,23 @@ class MatcherIndex(Index):
                     first.rows(block[rows].to(device)), self._items, items.to(device)
                 ).cpu()
 
-            found.append(self.shortlist.search(self.sketches.rows, probe_scores[block], exact, k))
+            found.append(
+                sketched.shortlist.search(sketched.sketches.rows, probe_scores[block], exact, k)
+            )
         scores, rows = zip(*found, strict=True)
         return torch.cat(scores), torch.cat(rows)
 
     @property
     def _items(self) -> Half:
-        if not self._halves:
-            self._halves[:] = [*map(Growing, self._half(self.codes))]
-        return Half(*(part.rows for part in self._halves))
+        if not self._state.halves:
+            self._state.halves = [*map(Growing, self._half(self.codes))]
+        return Half(*(part.rows for part in self._state.halves))
 
     def _half(self, codes: Tensor) -> Half:
         return self._score.second(codes.to(self.model.compute_device))
 
-    def _sketched(self, sketcher: Sketcher, sketches: Tensor, newcomers: int) -> Self:
-        shortlist = Shortlist(sketcher, self._sketch(sketcher, sketcher.probes))
-        return replace(
-            self, shortlist=shortlist, sketches=Growing(sketches), newcomers=newcomers, _probes=[]
-        )
-
-    def _sketch_afresh(self, codes: Tensor) -> tuple[Sketcher, Tensor]:
+    def _sketch_afresh(self) -> _Sketched:
+        codes = self.codes
         order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(0))
         sample, others = order.tensor_split([_SKETCH_SAMPLE])
         anchors = self._likely_queries(codes[order[-N_ANCHORS:]])
@@ -253,10 +277,10 @@ class MatcherIndex(Index):
         sketches = codes.new_empty(len(codes), sketcher.basis.shape[1])
         sketches[sample] = sketcher.sketch(scores)
         parts = others.split(_ITEM_BLOCK)
-        found = current_world().map(lambda rows: self._sketch(sketcher, codes[rows]), parts)
-        for rows, part in zip(parts, found, strict=True):
-            sketches[rows] = part
-        return sketcher, sketches
+        for rows in parts:
+            sketches[rows] = self._sketch(sketcher, codes[rows])
+        shortlist = Shortlist(sketcher, self._sketch(sketcher, sketcher.probes))
+        return _Sketched(shortlist, self._half(sketcher.probes), Growing(sketches))
 
     def _sketch(self, sketcher: Sketcher, codes: Tensor) -> Tensor:
         tables = (score_table(self._score, sketcher.anchors, b) for b in codes.split(_ITEM_BLOCK))
@@ -292,9 +316,14 @@ def _swapped(second: Half) -> Half:
 
 def empty_index(model: Scorer[Any], factor: str) -> Index:
     kind = CosineIndex if model.pair_score is None else MatcherIndex
-    return kind(Growing(torch.empty(0, model.embedding_size(factor)).float()), model, factor)
+    index = kind(Growing(torch.empty(0, model.code_size(factor)).float()), model, factor)
+    if keypoints := model.keypoints_of(factor):
+        from unbraid.catalogue.keypoint_index import KeypointIndex  # FAISS is slow to load.
+
+        return KeypointIndex.beside(index, keypoints)
+    return index
 
 
 def index_of(model: Scorer[Any], factor: str, X: Inputs) -> Index:
     index = empty_index(model, factor)
-    return index.changed(None, index.encode(index.as_items(X)))
+    return index.changed(None, index.encode(X))

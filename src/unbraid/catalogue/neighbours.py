@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from unbraid.catalogue.candidates import Owners
 from unbraid.catalogue.indexes import index_of
 from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet, trained_rows
 from unbraid.data import Inputs
@@ -69,14 +70,16 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"Cannot use y: {error}") from error
         classes, numbers = np.unique(labels, return_inverse=True)
         model = self._fitted_model(X, numbers)
-        index = index_of(model, factor := model.factor_name(self.factor), X)
+        index = index_of(
+            model, factor := model.factor_name(self.factor), X := model.loaded(X, second=True)
+        )
         if len(index) != len(labels):
             raise InputError(f"There are {len(index)} images, but {len(labels)} labels.")
         self._rejection = None
         if self.false_match_rate is not None:
-            subjects, digests = torch.from_numpy(numbers), short_digests(index.as_items(X))
-            trained = trained_rows(model, factor, subjects, classes.tolist(), digests)
-            open_set = OpenSet.fit(index, subjects, trained, model.calibration_.get(factor))
+            subjects, digests = torch.from_numpy(numbers), short_digests(index.item_format.array(X))
+            trained = trained_rows(index, subjects, classes.tolist(), digests)
+            open_set = OpenSet.fit(index, Owners.of(subjects), trained)
             self._rejection = open_set.scorer, open_set.threshold(self.false_match_rate, factor)
         self._index, self._labels = index, numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
@@ -104,7 +107,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return winners
         (scorer, threshold), queries = self._rejection, self._index.encode_queries(X)
         found = scorer.candidates(
-            self._index, torch.from_numpy(self._labels), queries, N_CANDIDATES
+            self._index, Owners.of(torch.from_numpy(self._labels)), queries, N_CANDIDATES
         )
         # Left to itself, NumPy would turn numbers into text to go with a label that is text.
         outlier = np.asarray(self.outlier_label)

@@ -1,7 +1,7 @@
 """From subjects' scores to names: a threshold for a share of strangers, and probabilities.
 
-Both are learned from the gallery. Each of its images is a query with itself left out, and a
-stranger with its whole subject left out.
+Both are learned from the gallery. Each of its images is a query with its encounter left
+out, and a stranger with its whole subject left out.
 """
 
 import math
@@ -17,16 +17,15 @@ from scipy.optimize import brentq, minimize
 from scipy.special import logsumexp, ndtr
 from torch import Tensor
 
-from unbraid.catalogue.candidates import Candidates, SubjectScorer, sample
+from unbraid.catalogue.candidates import Candidates, Owners, SubjectScorer, sample
 from unbraid.catalogue.indexes import Index
 from unbraid.data.factors import UNKNOWN, Mask
 from unbraid.errors import InputWarning, check_number
-from unbraid.estimators.scorer import Scorer
 from unbraid.estimators.verdicts import choose_threshold
 from unbraid.metrics import Calibration
+from unbraid.metrics.naming import Rivals
 
 N_CANDIDATES = 5
-_MAX_PROBES = 2000
 _MIN_SUBJECTS = 3
 _MIN_KNOWN_PROBES = 6
 _GROWTH = 1.02  # A gallery that has grown by less lets in much the same share.
@@ -44,12 +43,12 @@ class OpenSet:
     n_stand_ins: int  # subjects
     is_flattered: bool  # whether the model was trained on them
     curve: tuple[float, float] | None  # the slope and intercept of a name's odds against a stranger
+    rivals: Rivals | None = None  # the model's
 
     @classmethod
-    def fit(
-        cls, index: Index, subjects: Tensor, trained: Tensor, calibration: Calibration | None
-    ) -> Self:
+    def fit(cls, index: Index, owners: Owners, trained: Tensor) -> Self:
         """``trained`` marks the rows of subjects that the model was trained on."""
+        subjects, calibration = owners.subjects, index.model.calibration_.get(index.factor)
         scorer, curve = SubjectScorer.fit(index, subjects), None
         if calibration:
             curve = calibration.slope, calibration.intercept - math.log(scorer.n_subjects)
@@ -57,24 +56,29 @@ class OpenSet:
             return cls(scorer, len(index), calibration, np.empty(0), np.empty(0), 0, False, curve)
         usable = subjects != UNKNOWN
         # The model keeps the subjects that it has learned further apart than it does strangers.
+        # Its points do not, and with them the codes weigh little.
+        has_points = index.model.keypoints_of(index.factor) is not None
+        trained = trained & (not has_points)
         if len(subjects[usable & ~trained].unique()) >= _MIN_SUBJECTS:
             usable &= ~trained
-        rows = sample(torch.where(usable)[0], _MAX_PROBES)
-        found = scorer.candidates(index, subjects, index.codes[rows], N_CANDIDATES + 1, rows)
+        rows = sample(torch.where(usable)[0], index.max_probes)
+        found = scorer.candidates(index, owners, index.codes[rows], N_CANDIDATES + 1, rows)
         scores, is_own = (
             found.scores.double().numpy(),
             (found.subjects == subjects[rows, None]).numpy(),
         )
         _, whose, counts = np.unique(subjects[rows], return_inverse=True, return_counts=True)
         weights = 1 / counts[whose] / len(counts)
-        has_others = (subjects[usable].bincount()[subjects[rows]] > 1).numpy()
+        when = owners.encounters.where(owners.encounters != UNKNOWN, -1 - torch.arange(len(index)))
+        met = torch.stack([subjects, when])[:, usable].unique(dim=1)[0].bincount()
+        has_others = (met[subjects[rows]] > 1).numpy()
         if has_others.sum() >= _MIN_KNOWN_PROBES:
             curve = _fit_curve(scores, is_own, has_others, weights)
         strangers = np.where(is_own, -np.inf, scores).max(1)
         is_flattered = bool(trained[rows].any())
-        return cls(
-            scorer, len(index), calibration, strangers, weights, len(counts), is_flattered, curve
-        )
+        rivals = index.model.fitted.readout.rivals if has_points else None
+        found_out = strangers, weights, len(counts), is_flattered, curve, rivals
+        return cls(scorer, len(index), calibration, *found_out)
 
     def suits(self, n_rows: int, n_subjects: int) -> bool:
         """Whether it still holds for the same gallery, after additions."""
@@ -105,11 +109,23 @@ class OpenSet:
             )
         rate = 1 - (1 - rate) ** ((size - 1) / size)  # A stand-in meets one subject fewer.
         # A few subjects show too little of how alike two can be, so their scores are widened.
-        width = max(min(16 / self.n_stand_ins**1.5, 1.1) * self.strangers.std(), 1e-5)
-        ends = self.strangers.min() - 40 * width, self.strangers.max() + 40 * width
-        found = brentq(lambda t: self.weights @ ndtr((self.strangers - t) / width) - rate, *ends)
+        width = max(min(20 / self.n_stand_ins**1.5, 1.1) * self.strangers.std(), 1e-5)
+
+        def let_in(threshold: float) -> float:
+            own = float(self.weights @ ndtr((self.strangers - threshold) / width))
+            if self.rivals is None:
+                return own
+            # Look-alikes are rare, and stand out by their points. Each pair of subjects that the
+            # fit met tells as much of them as one in the gallery does. The fit's own
+            # pictures score a little low, so they may only raise the threshold.
+            share = 1 / (1 + (self.rivals.n_subjects / self.n_stand_ins) ** 2)
+            return max(own, share * own + (1 - share) * self.rivals.let_in(threshold, size - 1))
+
+        known = np.append(self.strangers, self.rivals.scores if self.rivals else [])
+        ends = known.min() - 40 * width, known.max() + 40 * width
+        found = brentq(lambda threshold: let_in(threshold) - rate, *ends)
         # Scores are bounded, and widening must not shut out an image that is in the gallery.
-        highest = self.strangers.max()
+        highest = known.max()
         return float(min(found, max(highest, (highest + self.scorer.perfect) / 2)))
 
     def probabilities(self, found: Candidates, familiar: Mask) -> NDArray[np.float64]:
@@ -122,13 +138,13 @@ class OpenSet:
 
 
 def trained_rows(
-    model: Scorer[Any],
-    factor: str,
+    index: Index,
     subjects: Tensor,
     labels: Sequence[object],
     digests: NDArray[np.int64],
 ) -> Tensor:
     """Those of subjects that the model was trained on, by their pictures or by their labels."""
+    model, factor = index.model, index.factor
     if factor != model.factor_name(None):
         return torch.zeros(len(subjects), dtype=torch.bool)
     known = model.fitted.readout.digests

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.catalogue.candidates import sample
+from unbraid.catalogue.graph import graph_of
 from unbraid.catalogue.indexes import CosineIndex, Index
-from unbraid.data import Inputs
+from unbraid.data import Dataset, Inputs
 from unbraid.estimators.scorer import Scorer, checked_scorer
 
 _LANDMARKS = 1000
@@ -44,10 +45,12 @@ class Landmarks(NamedTuple):
 def as_points(index: Index, landmarks: Landmarks | None = None) -> Tensor:
     if isinstance(index, CosineIndex):
         return index.codes
+    if graph := graph_of(index):
+        return graph.points()
     return (landmarks or Landmarks.of(index)).points()
 
 
-def checked_set(verb: str, model: Scorer[Any], X: Inputs) -> NDArray[Any]:
+def checked_set(verb: str, model: Scorer[Any], X: Inputs) -> Dataset | NDArray[Any]:
     """Images that are to be compared with each other, as the model reads them."""
     checked_scorer(verb, model).require_symmetric(verb)
-    return model.as_array(X)
+    return model.loaded(X)

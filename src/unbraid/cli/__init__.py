@@ -22,7 +22,7 @@ from unbraid.cli.edit import edit
 from unbraid.cli.encode import encode, export
 from unbraid.cli.explore import explore
 from unbraid.cli.fit import fit
-from unbraid.cli.gallery import index, merge, remove, rename, search
+from unbraid.cli.gallery import assign, index, merge, remove, rename, search, undo
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
 from unbraid.cli.verify import evaluate, verify
@@ -39,11 +39,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_USING = (encode, export, verify, evaluate, explore)
-_CATALOGUE = (index, search, identify, remove, rename, merge, cluster, audit)
-_DRAWING = (edit, swap, traverse, interpolate, analogy, morphlets)
-for command in (demo, inspect, fit, *_USING, *_CATALOGUE, *_DRAWING, crop):
-    app.command()(command)
+_PANELS = {
+    "Start here": (demo, inspect, fit, evaluate, explore),
+    "Recognise": (index, identify, verify, search, cluster, audit, crop),
+    "Decide, in a gallery": (assign, rename, merge, remove, undo),
+    "Separate and redraw": (encode, export, edit, swap, traverse, interpolate, analogy, morphlets),
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,24 +6,16 @@ from typing import Annotated
 from typer import Context, Option
 
 from unbraid.cli import options
+from unbraid.cli.reading import read_data, reading, reads
 from unbraid.cli.show import note
 from unbraid.errors import InputError
 
 
+@reads("pixel_range", "pad")
 def crop(
     context: Context,
     data: options.Data,
     out: Annotated[Path, Option(help="A new or empty folder for the crops.")],
-    labels: options.Labels = None,
-    box: options.Box = None,
-    box_format: options.BoxFormat = None,
-    box_unit: options.BoxUnit = None,
-    landmarks: options.Landmarks = None,
-    crop_margin: options.CropMargin = 0.0,
-    pixel_range: options.PixelRange = None,
-    pad: options.Pad = False,
-    encoding: options.Encoding = None,
-    skip_bad: options.SkipBad = False,
 ) -> None:
     """Save each image's box, or its aligned landmarks, as a PNG for the other commands."""
     from PIL import Image
@@ -32,10 +24,10 @@ def crop(
     from unbraid.io.decoding import CROP_MARK
     from unbraid.storage import atomic_write
 
-    if box is None and landmarks is None:
+    if not reading(context).keys() & {"box", "landmarks"}:
         raise InputError("Give --box or --landmarks.")
     options.check_new_folder(out)
-    dataset, mark = options.read_data(context), PngInfo()
+    dataset, mark = read_data(context), PngInfo()
     mark.add_text(CROP_MARK, "")  # So that a model of crops takes it without a warning.
     for name, image in zip(dataset.names, dataset.images, strict=True):
         path = out / f"{name}.png"  # With the old suffix kept, a.jpg cannot overwrite a.png.

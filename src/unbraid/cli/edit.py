@@ -7,6 +7,7 @@ from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.reading import read_data, reads
 from unbraid.cli.show import note
 from unbraid.cli.writing import write_csv, write_npz
 from unbraid.errors import InputError, counted
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from unbraid import Dataset, Disentangler
 
 
+@reads()
 def edit(
     context: Context,
     model: options.Model,
@@ -30,9 +32,6 @@ def edit(
     strength: Annotated[
         float, Option(help="0.5 makes half of the change, and 2 twice as much.")
     ] = 1,
-    pattern: Annotated[str | None, Option(help="Edit only the files that fit.")] = None,
-    encoding: options.Encoding = None,
-    skip_bad: options.SkipBad = False,
 ) -> None:
     """Redraw each picture with the values that you name, at its own size, or move each vector."""
     from unbraid.io.pictures import as_png, colour_profile
@@ -42,10 +41,10 @@ def edit(
     estimator = options.open_as(unbraid.Disentangler, model)
     values = _values(assignments)
     if not estimator.input_format_.is_picture:
-        dataset = options.read_data(context, estimator)
+        dataset = read_data(context, estimator)
         _save_arrays(estimator.edit(dataset, values, strength), dataset, estimator, out / data.name)
         return
-    dataset = options.read_data(context, estimator, factors=[], pad=True)  # Nothing is cut off.
+    dataset = read_data(context, estimator, factors=[], pad=True)  # Nothing is cut off.
     edited = (
         each for batch in estimator.edited_batches(dataset, values, strength) for each in batch
     )

@@ -2,26 +2,26 @@
 
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
+from unbraid.cli.reading import reading, reads
 from unbraid.cli.show import note
 from unbraid.cli.writing import write_csv, write_npz
 from unbraid.errors import InputError, counted
 
 
+@reads("factors")
 def encode(
+    context: Context,
     model: options.Model,
     data: options.Data,
     out: Annotated[Path, Option(help="codes.npz, with an array per group, or codes.csv.")],
-    pattern: Annotated[str | None, Option(help="Encode only the files that fit.")] = None,
-    factors: Annotated[str | None, Option(help="In a table, the columns that are labels.")] = None,
-    encoding: options.Encoding = None,
-    skip_bad: options.SkipBad = False,
+    device: options.Device = None,
     precision: options.Precision = None,
 ) -> None:
     """Write the codes of every image or vector."""
@@ -32,20 +32,17 @@ def encode(
             lambda: options.check_output(out, model, data, suffixes=(".npz", ".csv"))
         )
         estimator = options.open_as(unbraid.Disentangler, model)
-        estimator.set_params(precision=precision or estimator.precision)
+        options.compute_with(estimator, context)
         is_table = out.suffix.lower() == ".csv"
         if "names" in estimator.groups_ and not is_table:
             raise InputError("A group called 'names' would hide the file names. Write a .csv.")
-        labelled = options.names(factors) or []
-        found = survey(
-            data,
-            pattern=pattern,
-            factors=labelled,
-            subject=estimator.subject_,
-            columns=estimator.input_format_.columns,
-            encoding=encoding,
-        )
-        parts = Parts(found, estimator.input_format_, skip_bad=skip_bad)
+        given: dict[str, Any] = {"factors": []} | reading(context)
+        own: dict[str, Any] = {
+            "subject": estimator.subject_,
+            "columns": estimator.input_format_.columns,
+        }
+        found = survey(data, **given, **own)
+        parts = Parts(found, estimator.input_format_, skip_bad=context.params["skip_bad"])
         names, codes = estimator.encode_parts(parts)
     if world.leads:
         if is_table:

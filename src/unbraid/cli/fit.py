@@ -12,7 +12,8 @@ import typer
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.distributed import joined_world
-from unbraid.cli.results import show_renderer, show_validation, suggest_pretrained
+from unbraid.cli.reading import FORMAT, read_data, reading, reads
+from unbraid.cli.results import show_forecast, show_renderer, show_validation, suggest_pretrained
 from unbraid.cli.show import describe_data, note, progress_bar
 from unbraid.errors import InputError, LostProcessError, check_choice
 
@@ -38,25 +39,12 @@ def _training(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, rich_help_panel="Training")
 
 
+@reads("pairs", "factors", *FORMAT)
 def fit(
     context: typer.Context,
     data: options.Data,
     out: Annotated[Path, typer.Option(help="Where to save the model.")],
-    labels: options.Labels = None,
-    pattern: options.Pattern = None,
-    pairs: options.Pairs = None,
-    factors: options.Factors = None,
-    unknown: options.Unknown = None,
-    columns: options.Columns = None,
-    encoding: options.Encoding = None,
-    skip_bad: options.SkipBad = False,
-    box: options.Box = None,
-    box_format: options.BoxFormat = None,
-    box_unit: options.BoxUnit = None,
-    landmarks: options.Landmarks = None,
-    crop_margin: options.CropMargin = 0.0,
-    pixel_range: options.PixelRange = None,
-    pad: options.Pad = False,
+    encounter: options.Encounter = None,
     model: Annotated[str | None, _model("disentangler, the default, or matcher.")] = None,
     groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
     subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
@@ -121,30 +109,35 @@ def fit(
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""
     with joined_world() as world:
-        world.on_rank_zero(lambda: options.check_output(out, data, labels, pairs))
+        given = reading(context)
+        inputs = data, *(Path(given[name]) for name in ("labels", "pairs") if name in given)
+        world.on_rank_zero(lambda: options.check_output(out, *inputs))
         estimator = _estimator(model, warm_start, context)
-        if warm_start and (columns or pixel_range or pad):
+        if warm_start and given.keys() & {*FORMAT}:
             raise InputError("--warm-start keeps the model's --columns, --pixel-range and --pad.")
         # The factors that these settings name are labels, whatever else is chosen.
         named = [*(options.names(nuisance) or []), *(options.names(continuous) or [])]
-        own: dict[str, Any] = {
-            "factors": [*chosen, *named] if (chosen := options.names(factors)) else chosen
-        }
+        own: dict[str, Any] = {"factors": given.get("factors") and [*given["factors"], *named]}
         if not warm_start:
             own |= {"subject": subject or factor, "image_size": estimator.image_size}
-            own["columns"] = [*(options.names(columns) or []), *(f"!{name}" for name in named)]
-        dataset = options.read_data(context, estimator if warm_start else None, **own)
-        note(describe_data(unbraid.inspect(dataset), dataset))
+            kept_out = (f"!{name}" for name in [*named, *filter(None, [encounter])])
+            own["columns"] = [*given.get("columns", []), *kept_out]
+        if options.is_gallery(data):
+            dataset = options.open_as(unbraid.Gallery, data).to_dataset()
+        else:
+            dataset = read_data(context, estimator if warm_start else None, **own)
+        note(describe_data(unbraid.inspect(dataset, encounter), dataset))
         with _checkpoint(out, resume, checkpoint_seconds, world) as checkpoint:
             with progress_bar() as callback:
                 estimator.fit(dataset, callback=callback, checkpoint=checkpoint)
             if world.leads:
                 estimator.set_params(warm_start=False).save(out)
         show_validation(estimator)
+        show_forecast(estimator)
         show_renderer(estimator)
         suggest_pretrained(estimator)
         note(f"Saved {out}")
-        if box or landmarks:
+        if dataset.rules.cropped:
             note("It takes images that are cropped in the same way. `unbraid crop` makes them.")
 
 
@@ -158,7 +151,10 @@ def _checkpoint(
     if resume:
         note(f"Resuming from {path}" if path.exists() else f"There is no {path}; starting afresh.")
     elif path.exists():
-        note(f"Warning: {path} will be replaced. To go on from it, stop and add --resume.")
+        raise InputError(
+            f"{path} holds an interrupted fit. Add --resume to go on from it, or delete it to "
+            "start afresh."
+        )
     usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield unbraid.Checkpoint(path, resume, seconds)

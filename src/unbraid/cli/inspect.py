@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 import unbraid
 from unbraid.cli import options
 from unbraid.cli.draw import save_figure
+from unbraid.cli.reading import FORMAT, read_data, reading, reads
 from unbraid.cli.show import describe_data, show_json, show_table
 from unbraid.errors import InputError, listing
 
@@ -19,24 +20,11 @@ _VALUES_SHOWN = 12
 _LFW_PAIRS = "pairs.txt"
 
 
+@reads("pairs", "factors", *FORMAT)
 def inspect(
     context: Context,
     data: Annotated[Path, Argument(metavar="DATA", help="Data, a model or a gallery.")],
-    labels: options.Labels = None,
-    pattern: options.Pattern = None,
-    pairs: options.Pairs = None,
-    factors: options.Factors = None,
-    unknown: options.Unknown = None,
-    columns: options.Columns = None,
     subject: Annotated[str | None, Option(help="What sub-folders and pairs stand for.")] = None,
-    encoding: options.Encoding = None,
-    box: options.Box = None,
-    box_format: options.BoxFormat = None,
-    box_unit: options.BoxUnit = None,
-    landmarks: options.Landmarks = None,
-    crop_margin: options.CropMargin = 0.0,
-    pixel_range: options.PixelRange = None,
-    pad: options.Pad = False,
     sheet: Annotated[Path | None, Option(help="Also write a contact sheet, as a PNG.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -46,13 +34,13 @@ def inspect(
     if sheet is not None:
         options.check_output(sheet, data, suffixes=(".png",), flag="--sheet")
     if data.is_file() and not is_data(data):
-        if sheet or labels or pattern or pairs or factors:
+        if sheet or reading(context):
             raise InputError(f"{data} is not data, so it takes no option but --json.")
         _show_fields(_stored(data), as_json)
     elif data.is_dir() and [*data.glob("[!.]*")] == [data / _LFW_PAIRS]:
-        _show_fields(_pairs_alone(data / _LFW_PAIRS, encoding), as_json)
+        _show_fields(_pairs_alone(data / _LFW_PAIRS, context.params["encoding"]), as_json)
     else:
-        dataset = options.read_data(context, skip_bad=True)
+        dataset = read_data(context, skip_bad=True)
         _show_data(dataset, sheet, as_json)
 
 
@@ -93,19 +81,14 @@ def _counted(counts: list[tuple[Any, int]]) -> str:
 
 def _stored(path: Path) -> dict[str, Any]:
     """From the file's own description, so that a model of the user's own module needs no code."""
-    from unbraid.storage import read_archive
+    from unbraid.catalogue.loading import summary_of
 
-    kind, settings, _, version = archive = read_archive(path)
-    fields: dict[str, Any] = {"kind": kind, "format_version": version}
+    fields, archive = summary_of(path)
+    kind, settings = archive.kind, archive.settings
     try:
         if kind == "checkpoint":
             steps = {stage: progress["step"] for stage, progress in settings["stages"].items()}
             return fields | {"steps_done": steps, "settings": settings["signature"]}
-        if kind == "gallery":
-            fields |= {"images": len(settings["entries"]), "factor": settings["factor"]}
-            subjects = {str(entry[-1]) for entry in settings["entries"] if len(entry) > 3}
-            fields["subjects"] = len(subjects)
-            fields["model"], settings, _, _ = archive.nested("model")
         readout = settings["readout"] if kind != "rbm" else {}
         calibration = readout.get("calibration", {})
         return fields | {

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from unbraid.metrics import Separation
 
 _LARGE_SIDE, _FEW_SUBJECTS = 96, 200
+_GOOD = 0.8  # of first candidates
 
 
 def show_validation(model: "Disentangler | Matcher") -> None:
@@ -46,6 +47,19 @@ def show_validation(model: "Disentangler | Matcher") -> None:
             f"matches. It is set for {found.false_accept_rate:.1%} false accepts; with so much "
             f"held out, they could be up to {found.at_worst:.1%}."
         )
+
+
+def show_forecast(model: "Disentangler | Matcher") -> None:
+    """What naming new subjects will be like."""
+    if model.keypoints_:
+        print("Keypoints add to the score, so the pictures need not be aligned.")
+    if (forecast := model.forecast_) is None or model.fitted.readout.is_fixed:
+        return
+    print(f"With half of each new subject's encounters in a gallery, {forecast}.")
+    if not forecast.across_encounters:
+        print("Each subject was met only once, which flatters that. Expect less of another day.")
+    if forecast.first_candidate < _GOOD and model.input_format_.is_picture:
+        note("Confirm names by eye. Tighter crops and more encounters of each subject would help.")
 
 
 def suggest_pretrained(model: "Disentangler | Matcher") -> None:

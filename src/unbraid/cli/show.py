@@ -108,6 +108,8 @@ def describe_data(summary: "Summary", data: "Dataset") -> str:
         lines.append(f"  Columns left out of them: {listing(data.others.columns, limit=20)}")
     if ends := data.rules.pixel_range:
         lines.append("  In files of more than 8 bits, {:g} is black and {:g} white".format(*ends))
+    if summary.encounters:
+        lines.append(f"  Encounters are told by {listing(summary.encounters)}")
     for name, factor in summary.factors.items():
         counts = {
             "values": len(factor.counts),

@@ -7,6 +7,8 @@ from typer import Argument, Context, Option
 
 import unbraid
 from unbraid.cli import options
+from unbraid.cli.draw import save_figure
+from unbraid.cli.reading import read_data, reads
 from unbraid.cli.results import show_evaluation
 from unbraid.cli.show import note, note_unfamiliar, show_json, show_records
 from unbraid.errors import InputError
@@ -19,13 +21,16 @@ def verify(
     model: options.Model,
     a: Annotated[Path | None, Argument(metavar="A", help="An image.")] = None,
     b: Annotated[Path | None, Argument(metavar="B", help="Another image.")] = None,
-    pairs: options.Pairs = None,
+    pairs: Annotated[Path | None, Option(help="A table of two file names a row.")] = None,
     root: Annotated[
         Path | None, Option(help="The folder that the pairs' names start from. By default, theirs.")
     ] = None,
     factor: options.Factor = None,
     threshold: options.Threshold = None,
-    encoding: options.Encoding = None,
+    encoding: Annotated[str | None, Option(help="The table's, if not UTF-8/16 or cp1252.")] = None,
+    sheet: Annotated[
+        Path | None, Option(help="Also draw the pairs, with the points that agree.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Tell whether two images match in a factor, or each pair in a table."""
@@ -37,11 +42,14 @@ def verify(
         listed, folder = [Pair(1, str(a), str(b), None, None)], root or Path()
     else:
         raise InputError("Give two images, or --pairs and no image.")
+    if sheet is not None:
+        options.check_output(sheet, model, a, b, suffixes=(".png",), flag="--sheet")
     estimator = options.open_model(model)
     verdicts: dict[int, dict[str, Any]] = {}
     for name in dict.fromkeys(factor or pair.factor for pair in listed):
         chosen = [pair for pair in listed if (factor or pair.factor) == name]
-        found = _verdicts(estimator, [(p.first, p.second) for p in chosen], folder, name, threshold)
+        files = [(pair.first, pair.second) for pair in chosen]
+        found = _verdicts(estimator, files, folder, name, threshold, None if verdicts else sheet)
         verdicts.update(zip((pair.number for pair in chosen), found, strict=True))
     rows = [verdicts[pair.number] for pair in listed]
     if as_json:
@@ -56,22 +64,12 @@ def verify(
         )
 
 
+@reads("pairs", "factors")
 def evaluate(
     context: Context,
     model: options.Model,
     data: options.Data,
-    labels: options.Labels = None,
-    pattern: options.Pattern = None,
-    pairs: options.Pairs = None,
-    factors: options.Factors = None,
-    unknown: options.Unknown = None,
-    encoding: options.Encoding = None,
-    skip_bad: options.SkipBad = False,
-    box: options.Box = None,
-    box_format: options.BoxFormat = None,
-    box_unit: options.BoxUnit = None,
-    landmarks: options.Landmarks = None,
-    crop_margin: options.CropMargin = 0.0,
+    encounter: options.Encounter = None,
     across: Annotated[
         str | None, Option(help="Add rank-k and mAP, among other values of this factor.")
     ] = None,
@@ -90,17 +88,17 @@ def evaluate(
             report, model, data, gallery, suffixes=(".html", ".htm"), flag="--report"
         )
     estimator = options.open_model(model)
-    dataset = options.read_data(context, estimator)
+    dataset = read_data(context, estimator)
     if gallery_labels and not gallery:
         raise InputError("--gallery-labels needs --gallery.")
     ranked: unbraid.Gallery | unbraid.Dataset | None = None
     if gallery and gallery.is_file() and not is_data(gallery):
         ranked = options.open_as(unbraid.Gallery, gallery)
     elif gallery:
-        ranked = options.read_data(
-            context, estimator, source=gallery, labels=gallery_labels, pairs=None
-        )
-    result = unbraid.evaluate(estimator, dataset, across=across, gallery=ranked, callback=note)
+        ranked = read_data(context, estimator, source=gallery, labels=gallery_labels, pairs=None)
+    result = unbraid.evaluate(
+        estimator, dataset, encounter=encounter, across=across, gallery=ranked, callback=note
+    )
     if report is not None:
         result.to_html(report, model_name=model.name, data_name=data.resolve().name)
         note(f"Saved {report}")
@@ -116,9 +114,12 @@ def _verdicts(
     folder: Path,
     factor: str | None,
     threshold: float | None,
+    sheet: Path | None,
 ) -> list[dict[str, Any]]:
     from unbraid.io.names import locate
 
     first, second = ([locate(name, folder) for name in side] for side in zip(*pairs, strict=True))
-    verdicts = model.verify(first, second, factor, threshold=threshold).to_dicts()
+    verdicts = (found := model.verify(first, second, factor, threshold=threshold)).to_dicts()
+    if sheet is not None:
+        save_figure(unbraid.verification_sheet(model, first, second, found), sheet)
     return [{"a": a, "b": b, **verdict} for (a, b), verdict in zip(pairs, verdicts, strict=True)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from unbraid.io.formulas import guarded
 
 
 def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -30,12 +30,5 @@ def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Iterable[objec
         io.TextIOWrapper(file, "utf-8", errors="surrogateescape", newline="") as text,
     ):
         writer = csv.writer(text)
-        writer.writerow(map(_as_text, headings))
-        writer.writerows(map(_as_text, row) for row in rows)
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula, unless it is a number."""
-    if not (isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)):
-        return cell
-    return cell if cell[0] == "-" and cell[1:].replace(".", "", 1).isdecimal() else f"'{cell}"
+        writer.writerow(map(guarded, headings))
+        writer.writerows(map(guarded, row) for row in rows)

@@ -21,6 +21,7 @@ Rows: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 UNKNOWN = -1
+_MIN_MET_TWICE = 6  # sets: enough to hold some out
 _MAX_STEPS = 32  # along a factor that is a number
 
 
@@ -40,6 +41,8 @@ class Factor:
     sets: Rows  # (N,)
     non_matches: Rows  # (n, 2): pairs that were stated to differ
     numbers: NDArray[np.float64] | None = None  # (N,), NaN where unknown
+    encounters: Rows | None = None  # (N,): rows of one set that share a number were taken together
+    is_one_sitting: bool = False  # whether it is known that hardly any set was met twice
 
     @cached_property
     def labels(self) -> Rows:
@@ -49,6 +52,15 @@ class Factor:
     @property
     def set_sizes(self) -> Rows:
         return np.bincount(self.sets[self.sets != UNKNOWN])
+
+    @property
+    def n_encounters(self) -> Rows:
+        """Of each set. Where encounters are not known, each row is one."""
+        if self.encounters is None:
+            return self.set_sizes
+        known = np.flatnonzero(self.sets != UNKNOWN)
+        firsts = known[np.unique(self.encounters[known], return_index=True)[1]]
+        return np.bincount(self.sets[firsts])
 
     @property
     def n_values(self) -> int:
@@ -70,12 +82,15 @@ class Factor:
         """Whether rows match, and whether they differ. The arguments broadcast.
 
         Two labelled sets differ, and two sets made of pairs are presumed to. One of each kind
-        may well be the same thing, so such rows neither match nor differ.
+        may well be the same thing, so such rows neither match nor differ. Nor do rows of one
+        encounter, which match too easily to teach or to test anything.
         """
         a, b = self.sets[first], self.sets[second]
         known = (a != UNKNOWN) & (b != UNKNOWN) & (first != second)
         comparable = (a < len(self.classes)) == (b < len(self.classes))
         match, differ = known & (a == b), known & (a != b) & comparable
+        if self.encounters is not None:
+            match &= self.encounters[first] != self.encounters[second]
         if len(self.non_matches):
             stated = np.isin(self._key(first, second), self._key(*self.non_matches.T))
             match, differ = match & ~stated, differ | (stated & known)
@@ -98,7 +113,15 @@ class Factor:
             sets=self.sets[rows],
             non_matches=pairs[(pairs != UNKNOWN).all(1)],
             numbers=None if numbers is None else numbers[rows],
+            encounters=None if self.encounters is None else self.encounters[rows],
         )
+
+    def taken_in(self, encounters: Rows) -> Self:
+        """With these encounters, unless too few sets have two. Then one must do for a match."""
+        known = replace(self, encounters=encounters)
+        if (known.n_encounters > 1).sum() < min(_MIN_MET_TWICE, max(2, self.n_values / 2)):
+            return replace(self, is_one_sitting=True)
+        return known
 
     @property
     def problem(self) -> str | None:

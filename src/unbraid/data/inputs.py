@@ -39,6 +39,8 @@ Inputs: TypeAlias = (
     ArrayLike | Tensor | Dataset | Picture | Iterable[Any] | torch.utils.data.Dataset[Any]
 )
 
+# A smaller picture has no room for a learned layer or histograms, and no camera took it.
+MIN_PHOTOGRAPH_SIDE = 16
 _MAX_ROWS = 2048
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as files are made grey
 _PLAUSIBLE_PEAKS = (1 / 50, 4)  # as multiples of the training data's largest magnitude
@@ -125,6 +127,10 @@ class InputFormat:
         return self.is_image and self.tensor_shape[0] in (1, 3)
 
     @property
+    def is_photograph(self) -> bool:
+        return self.is_picture and min(self.shape[:2]) >= MIN_PHOTOGRAPH_SIDE
+
+    @property
     def tensor_shape(self) -> tuple[int, ...]:
         """(D,) or (C, H, W)."""
         return (*(self.shape[2:] or (1,)), *self.shape[:2]) if self.is_image else self.shape
@@ -144,6 +150,22 @@ class InputFormat:
         self._check_shape(array, owner)
         self.check_scale(array)
         return array
+
+    def loaded(self, X: Inputs, owner: str = "the model") -> Dataset | NDArray[Any]:
+        """``X`` with its files decoded once, but not forgotten as they are by `array`."""
+        X, _ = unpacked(X)
+        files = X.files if isinstance(X, Dataset) else pictures_in(X)
+        if files is None:
+            return self.array(X, owner)
+        if isinstance(X, Dataset) and self._is_read_alike(X):
+            return X
+        return self.holding(load_pictures(files, *self.picture_kind(), self.rules), files)
+
+    def holding(self, pixels: NDArray[np.uint8], files: Sequence[Any]) -> Dataset:
+        """Files with the pixels that this format has made of them."""
+        labels, names = pd.DataFrame(index=range(len(files))), [*map(str, range(len(files)))]
+        images = pixels.reshape(-1, *self.shape)
+        return Dataset(images, labels, names, files=files, rules=self.rules)
 
     def batch(self, array: NDArray[Any]) -> NDArray[Any]:
         """Images with a batch axis first and any channels last, however they came."""

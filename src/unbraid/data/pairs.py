@@ -43,7 +43,8 @@ class PairSampler:
     """Draws pairs among the rows that ``factor`` knows about.
 
     A pair is two rows of one set, or with ``same_row`` a row and itself, for data whose rows
-    already are pairs. Pairs of one ``subject``, if that is another factor, are avoided.
+    already are pairs. Pairs of one ``subject``, if that is another factor, are avoided,
+    and so are those of one encounter.
     """
 
     def __init__(
@@ -64,9 +65,10 @@ class PairSampler:
         partners = self._partners
         first = partners.members[partners.starts[sets] + rng.integers(partners.sizes[sets])]
         second = first if self.same_row else partners.draw(first, rng)
-        if self.subject is not None:
+        alike = self.subject.sets if self.subject else self.factor.encounters
+        if alike is not None:
             for _ in range(_REDRAWS):
-                too_easy = self.subject.relate(first, second)[0]
+                too_easy = (alike[first] == alike[second]) & (alike[first] != UNKNOWN)
                 second = np.where(too_easy, partners.draw(first, rng), second)
         if len(stated := self.factor.non_matches):
             extra = stated[rng.choice(len(stated), min(len(stated), self.size // 8 + 1), False)]

@@ -18,7 +18,7 @@ class Part(NamedTuple):
     """The images of some rows, and why any others in their span could not be read."""
 
     rows: Rows
-    array: NDArray[Any]
+    data: Dataset | NDArray[Any]  # as `InputFormat.loaded` gives it
     reasons: dict[int, str]
 
 
@@ -35,17 +35,16 @@ class Parts:
         size = int(np.clip(_MAX_VALUES // values, 1, 2 * MANY))
         return spans(len(self.data), min(size, -(-len(self.data) // n_processes)))
 
-    def load(self, span: slice) -> Part:
-        rows = np.arange(span.start, span.stop)
+    def load(self, rows: Rows) -> Part:
         if self.data.files is None:
-            return Part(rows, take(self._array, span), {})
-        files = self.data.files[span]
+            return Part(rows, take(self._array, rows), {})
+        files = [self.data.files[row] for row in rows.tolist()]
         pixels, reasons = decode_pictures(files, *self.format.picture_kind(), self.format.rules)
         if reasons and not self.skip_bad:
             raise unreadable(files, reasons, can_skip=len(reasons) < len(self.data))
-        kept = np.delete(rows, [*reasons])
-        array = self.format.from_bytes(pixels) if len(kept) else pixels
-        return Part(kept, array, {span.start + place: why for place, why in reasons.items()})
+        read = [file for place, file in enumerate(files) if place not in reasons]
+        why = {int(rows[place]): each for place, each in reasons.items()}
+        return Part(np.delete(rows, [*reasons]), self.format.holding(pixels, read), why)
 
     def report(self, reasons: dict[int, str]) -> None:
         """Say what all the parts left out, which must not be everything."""

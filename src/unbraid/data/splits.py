@@ -23,12 +23,12 @@ class Split(NamedTuple):
 def hold_out(
     subject: Factor, fraction: float, rng: np.random.Generator, *, is_fixed: bool = False
 ) -> Split:
-    """Set aside ``fraction`` of the subjects that have two rows or more.
+    """Set aside ``fraction`` of the subjects that were met twice or more.
 
     With fewer than six such subjects, or a fixed set of them, it sets aside that share of each
     one's rows instead. Rows whose subject is unknown are always trained on.
     """
-    candidates = np.flatnonzero(subject.set_sizes > 1)
+    candidates = np.flatnonzero(subject.n_encounters > 1)
     by_subject = fraction > 0 and len(candidates) >= _MIN_SUBJECTS and not is_fixed
     if by_subject:
         count = np.clip(

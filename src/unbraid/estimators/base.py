@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from unbraid.data import InputFormat, Inputs, Parts
+from unbraid.data import Dataset, InputFormat, Inputs, Parts
 from unbraid.errors import InputError, listing
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.stored import as_json, from_archive, to_archive
@@ -78,8 +78,15 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
 
         A Matcher of two sizes reads the ``second`` image of a pair in another way.
         """
-        formats, side = self.fitted.formats, "'s second side" if second else "'s first side"
-        return formats[-second].array(X, owner=type(self).__name__ + side * (len(formats) > 1))
+        return self.fitted.formats[-second].array(X, self._owner(second))
+
+    def loaded(self, X: Inputs, *, second: bool = False) -> Dataset | NDArray[Any]:
+        """As `as_array`, but it remembers its files, whose detail keypoints need."""
+        return self.fitted.formats[-second].loaded(X, self._owner(second))
+
+    def _owner(self, second: bool) -> str:
+        side = "'s second side" if second else "'s first side"
+        return type(self).__name__ + side * (len(self.fitted.formats) > 1)
 
     @property
     def compute_device(self) -> torch.device:
@@ -142,7 +149,8 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
         self.renderer_ = fitted.renderer.kind
         self.subject_, self.classes_ = readout.subject, readout.classes
         self.calibration_, self.validation_ = readout.calibration, readout.validation
-        self.held_out_subjects_ = readout.held_out_subjects
+        self.held_out_subjects_, self.forecast_ = readout.held_out_subjects, readout.forecast
+        self.keypoints_ = fitted.keypoints is not None
         return self
 
     def to_archive(self) -> Archive:
@@ -244,7 +252,8 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
         world, unread = current_world(), dict[int, str]()
 
         def work(span: slice) -> tuple[Array, dict[int, str]]:
-            _, array, reasons = parts.load(span)
+            rows, data, reasons = parts.load(np.arange(span.start, span.stop))
+            array = self.as_array(data) if len(rows) else rows
             return concatenated(self._joined_codes(array), len(array)), reasons
 
         def found() -> Iterator[Array]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from unbraid.data import Inputs
+from unbraid.data.photographs import photographs_of
 from unbraid.errors import InputError, check_choice
 from unbraid.estimators.drawing import Drawing
 from unbraid.estimators.scorer import Scorer
@@ -43,6 +44,11 @@ class Disentangler(Drawing, Scorer[Encoder]):
         the default ``factor``. By default a factor called ``identity``, ``id``, ``subject`` or
         ``person``, or else the one with the most values; but one with few values and many rows
         of each, like digits, is taken to have no others, and rows of it are held out.
+    encounter
+        The column whose equal values were taken together. A subject's pictures of one encounter
+        are nearly one picture, so they do not count as matches. By default it is any column called
+        ``encounter``, ``visit``, ``date`` or the like, or else it comes from the capture times or
+        from near-equal frames.
     continuous
         The factors that are numbers, such as an angle. `predict` gives them as numbers, and
         `traverse` can stop anywhere in their range.
@@ -118,6 +124,10 @@ class Disentangler(Drawing, Scorer[Encoder]):
         The factors that are numbers. Their ``classes_`` are steps along the scale.
     descriptors_
         The fixed features in the codes: ``"histograms"``, ``"stripes"``, both or neither.
+    keypoints_
+        Whether points that agree on a warp add to the subject's score.
+    forecast_
+        How well new encounters of new subjects will be named, or None if nothing was held out.
     calibration_
         The threshold and probability curve of each supervised factor.
     validation_, held_out_subjects_
@@ -133,6 +143,7 @@ class Disentangler(Drawing, Scorer[Encoder]):
     groups: Mapping[str, int | None] | None = None
     _: KW_ONLY
     subject: str | None = None
+    encounter: str | None = None
     continuous: str | Sequence[str] | None = None
     nuisance: str | Sequence[str] | None = None
     preset: str = "default"
@@ -193,28 +204,25 @@ class Disentangler(Drawing, Scorer[Encoder]):
             {name: self.fitted.readout.predict(name, codes[name]) for name in self.classes_}
         )
 
-    def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
-        """The cosine of the factor's codes, row by row, (N,). Higher is more alike."""
-        name = self.factor_name(factor)
-        a, b = align_rows(*(self.embed(self.as_array(X), name) for X in (A, B)))
-        return np.asarray(np.vecdot(a, b))
+    def _code_similarity(self, a: NDArray[Any], b: NDArray[Any], factor: str) -> Array:
+        return np.asarray(np.vecdot(*align_rows(self.codes(a, factor), self.codes(b, factor))))
 
     def factor_name(self, factor: str | None) -> str:
         name = self.fitted.readout.subject if factor is None else factor
         check_choice("factor", name, self.groups_)
         return name
 
-    def embed(
+    def codes(
         self, array: NDArray[Any], factor: str, *, second: bool = False, spill: bool = False
     ) -> Array:
-        rank, parts = self.embedding_size(factor), self.input_format_.spans(array)
+        rank, parts = self.code_size(factor), self.input_format_.spans(array)
         codes = (self._encode(take(array, rows))[factor][:, :rank] for rows in parts)
         return concatenated(map(unit_rows, codes), len(array), spill=spill)
 
-    def embedding_size(self, factor: str) -> int:
+    def code_size(self, factor: str) -> int:
         return self.network_.rank(factor)
 
-    def score_table(self, first: Array, second: Array) -> Array:
+    def code_table(self, first: Array, second: Array) -> Array:
         return first @ second.T
 
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
@@ -222,9 +230,9 @@ class Disentangler(Drawing, Scorer[Encoder]):
         groups, subject = self.groups, self.subject
         if previous := self._previous(partial=partial):
             groups, subject = self.groups_, self.subject_
-        supervision = supervise(
-            X, y, pairs, len(array), groups, subject, self.continuous, self.nuisance
-        )
+        roles = subject, self.encounter, self.continuous, self.nuisance
+        photographs = photographs_of(X, array, input_format)
+        supervision = supervise(X, y, pairs, len(array), photographs, groups, *roles)
         if previous:
             supervision = supervision._replace(is_fixed=previous.readout.is_fixed)
         task = make_task(array, input_format, supervision, completes=self.preset != "paper")

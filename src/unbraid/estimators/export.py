@@ -67,10 +67,13 @@ def export_onnx(
     names = [name + "_" * (name in outputs) for name in inputs]
     for value, name in zip([*graph.inputs, *graph.outputs], [*names, *outputs], strict=True):
         value.name = name
+    # The graph has no keypoints, so it takes the threshold of the codes alone.
+    alone = {readout.factor: readout.code_calibration} if readout.code_calibration else {}
+    calibration = readout.calibration | alone
     metadata = {
         "inputs": {name: asdict(each) for name, each in zip(names, inputs.values(), strict=True)},
         "factor": readout.factor,
-        "calibration": {name: asdict(each) for name, each in readout.calibration.items()},
+        "calibration": {name: asdict(each) for name, each in calibration.items()},
     }
     program.model.metadata_props["unbraid"] = json.dumps(metadata)
     with atomic_write(path) as file:

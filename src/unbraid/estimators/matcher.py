@@ -47,6 +47,8 @@ class Matcher(Scorer[PairScorer]):
     subject
         The factor whose values will be new in use, and which validation holds out whole. By
         default it is chosen as for a `Disentangler`.
+    encounter
+        As for `Disentangler`.
     symmetric
         Whether each pair of filters, and each hidden unit, has a twin that sees the images in the
         other order.
@@ -78,6 +80,8 @@ class Matcher(Scorer[PairScorer]):
         The choices that `fit` made.
     classes_
         The subject's labels, if it had any, under its name.
+    keypoints_, forecast_
+        As for `Disentangler`.
     calibration_
         The threshold and probability curve, under the factor's name.
     validation_, held_out_subjects_
@@ -97,6 +101,7 @@ class Matcher(Scorer[PairScorer]):
     n_factors: int = 256
     factor: str | None = None
     subject: str | None = None
+    encounter: str | None = None
     symmetric: bool = False
     preset: str = "default"
     objectives: Mapping[str, float] | None = None
@@ -141,15 +146,13 @@ class Matcher(Scorer[PairScorer]):
         data = from_rows(sides[0], sides[1], factor=self.factor_ if goes_on else self.factor)
         return self._fit_data(data, run, partial=False)
 
-    def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
-        """Row by row, (N,). Higher is more alike: minus `distance`, or for two sizes Eq. 10."""
-        self.factor_name(factor)
-        return self._by_row(self._network, A, B)
+    def _code_similarity(self, a: NDArray[Any], b: NDArray[Any], factor: str) -> Array:
+        return self._by_row(self._network, a, b)
 
     def distance(self, A: Inputs, B: Inputs) -> Array:
         """Eq. 11, row by row. It is symmetric and zero for equal images, but can be negative."""
         self.require_symmetric("The distance")
-        return -self.similarity(A, B)
+        return -self._by_row(self._network, A, B)
 
     def log_density(self, A: Inputs, B: Inputs) -> Array:
         """Eq. 10, row by row: the log-probability of each pair, plus one unknown constant."""
@@ -219,9 +222,8 @@ class Matcher(Scorer[PairScorer]):
             self._inputs(X, self.image_size, partial=partial),
             bool(self.transformation),
         )
-        data = from_labels(
-            X, y, pairs, inputs, factor=factor, subject=subject, transformed=transformed
-        )
+        roles = {"factor": factor, "subject": subject, "encounter": self.encounter}
+        data = from_labels(X, y, pairs, inputs, **roles, transformed=transformed)
         return self._fit_data(data, run, partial=partial)
 
     def _fit_data(self, data: Task, run: Run, *, partial: bool) -> Self:
@@ -249,16 +251,16 @@ class Matcher(Scorer[PairScorer]):
             raise InputError(f"This Matcher compares only {self.factor_!r}; got {factor!r}.")
         return self.factor_
 
-    def embed(
+    def codes(
         self, array: NDArray[Any], factor: str, *, second: bool = False, spill: bool = False
     ) -> Array:
         parts = outputs(self._network.backbones[-second], self.format_of(second=second), array)
         return concatenated(parts, len(array), spill=spill)
 
-    def embedding_size(self, factor: str) -> int:
+    def code_size(self, factor: str) -> int:
         return self.network_.y_side.n_visible
 
-    def score_table(self, first: Array, second: Array) -> Array:
+    def code_table(self, first: Array, second: Array) -> Array:
         return score_table(self.pair_score, first, second)
 
     @property

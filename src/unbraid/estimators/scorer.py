@@ -1,18 +1,23 @@
 """`Scorer`: all that verification, a catalogue and an evaluation ask of a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unbraid.data import InputFormat, Inputs
+from unbraid.data import Dataset, InputFormat, Inputs
 from unbraid.data.factors import Mask
+from unbraid.data.photographs import Photographs
 from unbraid.errors import InputError
 from unbraid.estimators.base import Estimator, Supervised
 from unbraid.estimators.verdicts import Verification, choose_threshold
-from unbraid.io.blocks import Array, align_rows, spans
+from unbraid.io.blocks import Array, align_rows, concatenated, spans
 from unbraid.machines.scores import PairScore
+from unbraid.metrics import TrainedProbes
+from unbraid.models.keypoints import Keypoints, Points
 from unbraid.training.task import Network
 
 
@@ -27,25 +32,59 @@ class Scorer(Estimator[Network], Supervised, ABC):
         """The factor, checked; or the default one."""
 
     @abstractmethod
-    def embed(
+    def codes(
         self, array: NDArray[Any], factor: str, *, second: bool = False, spill: bool = False
     ) -> Array:
-        """What `score_table` takes, for rows from `as_array`. With ``spill`` it may be on disk."""
+        """What `code_table` takes, for rows from `as_array`. With ``spill`` it may be on disk."""
 
     @abstractmethod
-    def embedding_size(self, factor: str) -> int: ...
+    def code_size(self, factor: str) -> int: ...
 
     @abstractmethod
-    def score_table(self, first: Array, second: Array) -> Array:
-        """Each embedding against each."""
+    def code_table(self, first: Array, second: Array) -> Array:
+        """Each code against each."""
 
     @abstractmethod
+    def _code_similarity(self, a: NDArray[Any], b: NDArray[Any], factor: str) -> Array: ...
+
+    def keypoints_of(self, factor: str) -> Keypoints | None:
+        """What adds evidence from parts to this factor's score."""
+        return self.fitted.keypoints if factor == self.fitted.readout.factor else None
+
+    def points(self, X: Inputs) -> Points:
+        """Of a model that has keypoints: each picture's."""
+        keypoints, data = self.fitted.keypoints, self.loaded(X)
+        assert keypoints
+        photographs = Photographs(data, self.as_array(data), self.input_format_)
+        found = photographs.map(keypoints.find, keypoints.settings.detector.side)
+        return concatenated((each[None] for each in found), len(data))
+
+    def embed(
+        self, X: Inputs, factor: str, *, second: bool = False, spill: bool = False
+    ) -> NDArray[Any]:
+        """A row for each input, with all that its scores depend on."""
+        data, keypoints = self.loaded(X, second=second), self.keypoints_of(factor)
+        array = self.as_array(data, second=second) if isinstance(data, Dataset) else data
+        codes = self.codes(array, factor, second=second, spill=spill)
+        return keypoints.pack(codes, self.points(data)) if keypoints else codes
+
     def similarity(self, A: Inputs, B: Inputs, factor: str | None = None) -> Array:
-        """Row by row, (N,). Higher is more alike."""
+        """Row by row, (N,). Higher is more alike.
+
+        For a `Disentangler` it is the cosine of the factor's codes. For a `Matcher` it is minus
+        `distance`, or for two sizes Eq. 10. If the model has ``keypoints_``, it is a weighted mean
+        of that and their evidence, which runs from 0 to 1.
+        """
+        name, a, b = self.factor_name(factor), self.loaded(A), self.loaded(B, second=True)
+        scores = self._code_similarity(self.as_array(a), self.as_array(b, second=True), name)
+        if not (keypoints := self.keypoints_of(name)):
+            return scores
+        rows = align_rows(np.arange(len(a)), np.arange(len(b)))
+        return keypoints.score(scores, keypoints.of_pairs(self.points(a), self.points(b), *rows))
 
     @property
     def pair_score(self) -> PairScore | None:
-        """None if the score is the product of two embeddings, each of length one."""
+        """None if the score is the product of two codes, each of length one."""
         return None
 
     @property
@@ -68,10 +107,13 @@ class Scorer(Estimator[Network], Supervised, ABC):
         name = self.factor_name(factor)
         if B is None:
             self.require_symmetric("Comparing A with itself")
-        first = self.embed(self.as_array(A), name)
-        if B is None:
-            return self.score_table(first, first)
-        return self.score_table(first, self.embed(self.as_array(B, second=True), name, second=True))
+        first = self.embed(A, name)
+        second = first if B is None else self.embed(B, name, second=True)
+        if not (keypoints := self.keypoints_of(name)):
+            return self.code_table(first, second)
+        (a, points), (b, others) = keypoints.unpack(first), keypoints.unpack(second)
+        evidence = np.stack([keypoints.evidence(each, others) for each in points])
+        return keypoints.score(self.code_table(a, b), evidence)
 
     def log_odds(
         self, A: Inputs, B: Inputs | None = None, factor: str | None = None
@@ -80,12 +122,12 @@ class Scorer(Estimator[Network], Supervised, ABC):
 
         It is at most zero where either is not `familiar`.
         """
-        name, a = self.factor_name(factor), self.as_array(A)
+        name, a = self.factor_name(factor), self.loaded(A)
         if (calibration := self.calibration_.get(name)) is None:
             raise InputError(f"{name!r} had no labels or pairs to calibrate on. Use pairwise.")
-        b = None if B is None else self.as_array(B, second=True)
-        scores, first = self.pairwise(a, b, name), self.familiar(a)
-        second = first if b is None else self.familiar(b, second=True)
+        b = None if B is None else self.loaded(B, second=True)
+        scores, first = self.pairwise(a, b, name), self.familiar(a, name)
+        second = first if b is None else self.familiar(b, name, second=True)
         return calibration.log_odds(scores, first[:, None] & second)
 
     def verify(
@@ -95,9 +137,11 @@ class Scorer(Estimator[Network], Supervised, ABC):
         name = self.factor_name(factor)
         calibration = self.calibration_.get(name)
         threshold = choose_threshold(name, calibration, threshold)
-        a, b = self.as_array(A), self.as_array(B, second=True)
+        a, b = self.loaded(A), self.loaded(B, second=True)
         score = self.similarity(a, b, name)
-        familiar = np.logical_and(*align_rows(self.familiar(a), self.familiar(b, second=True)))
+        familiar = np.logical_and(
+            *align_rows(self.familiar(a, name), self.familiar(b, name, second=True))
+        )
         chance = np.full(len(score), np.nan)
         if calibration:
             chance = calibration.probability(score, familiar)
@@ -105,10 +149,29 @@ class Scorer(Estimator[Network], Supervised, ABC):
             (score > threshold) & familiar, score, chance, threshold, name, familiar
         )
 
-    def familiar(self, X: Inputs, *, second: bool = False) -> Mask:
-        """Whether each input is like the training data. One that is not matches nothing."""
+    def forget_subjects(self, but: Collection[str]) -> None:
+        """Drop the training subjects' names and mean codes, by which they could be drawn.
+
+        Those in ``but`` are still known to have been held out.
+        """
+        readout = self.fitted.readout
+        fields: dict[str, Any] = {
+            field: {
+                name: x for name, x in getattr(readout, field).items() if name != readout.subject
+            }
+            for field in ("classes", "mean_codes", "mean_posteriors")
+        }
+        held = [label for label in readout.held_out_subjects if str(label) in but]
+        readout = replace(readout, **fields, held_out_subjects=held, probes=TrainedProbes())
+        self._adopt(replace(self.fitted, readout=readout))
+
+    def familiar(self, X: Inputs, factor: str | None = None, *, second: bool = False) -> Mask:
+        """Whether each input is like the training data. One that is not matches nothing.
+
+        With keypoints any picture is, since it matches only by the parts that it shares.
+        """
         array, given = self.as_array(X, second=second), self.format_of(second=second)
-        if not self.fitted.typicality:
+        if not self.fitted.typicality or self.keypoints_of(self.factor_name(factor)):
             return np.ones(len(array), dtype=bool)
         is_typical = self.fitted.typicality[-second]
         scaling = self.fitted.network.backbones[-second].scaling

@@ -26,6 +26,7 @@ from unbraid.models import (
     ScorerConfig,
     Typicality,
 )
+from unbraid.models.keypoints import Keypoints, KeypointSettings
 from unbraid.models.typicality import Summary
 from unbraid.renderers import RENDERERS
 from unbraid.storage import Archive
@@ -59,6 +60,7 @@ class _Schema(Generic[_Config]):
     history: list[dict[str, int | float]]
     probed: dict[str, list[str]] = field(default_factory=dict)  # the classes that probes read
     summaries: list[Summary] = field(default_factory=list)
+    keypoints: KeypointSettings | None = None
 
 
 def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Archive:
@@ -73,7 +75,9 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
     schema = _Schema(
         as_json(parameters), *parts, fitted.settings, fitted.history, probes.classes, summaries
     )
+    schema.keypoints = fitted.keypoints.settings if fitted.keypoints else None
     archive = Archive(kind, as_json(schema), {})
+    archive.put("keypoints", fitted.keypoints.state_dict() if fitted.keypoints else {})
     archive.put("network", network.state_dict())
     archive.put("renderer", renderer.state_dict())
     archive.put("typicality", nn.ModuleList(fitted.typicality).state_dict())
@@ -123,6 +127,9 @@ def from_archive(archive: Archive, module: nn.Module | None) -> tuple[dict[str, 
     trained = TrainedProbes(stored.probed, probes)
     readout = replace(stored.readout, **means, digests=digests, probes=trained)
     fitted = Fitted(formats, network, renderer, readout, typicality, stored.recipe, stored.history)
+    if stored.keypoints:
+        (keypoints := Keypoints(stored.keypoints)).load_state_dict(archive.under("keypoints"))
+        fitted = replace(fitted, keypoints=keypoints)
     return stored.parameters | ({} if module is None else {"features": module}), fitted
 
 

@@ -31,6 +31,7 @@ class Grid(NamedTuple):
     tiles: list[list[Tile]]
     columns: Sequence[str] = ()
     rows: Sequence[str] = ()
+    inches: tuple[float, float] = (1.0, 1.0)  # of each tile in a figure
 
 
 def in_rows(tiles: list[Tile], across: int) -> list[list[Tile]]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from unbraid.errors import counted, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.result import Figures, Job, Outcome
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.metrics import Cell
+from unbraid.metrics.naming import Naming
 from unbraid.training.pair_data import UNNAMED_PAIRS
 from unbraid.training.supervision import FREE_GROUP
 
@@ -19,6 +22,9 @@ _MIXED, _APART = 0.75, 0.4  # of the mixing of shuffled rows
 _LOST = 0.9  # of the raw inputs' neighbours of the same kind
 _SHOWN, _UNSEEN = 0.6, 0.3  # of a real change
 _LIKE, _STRANGER, _BLURRED = 0.9, 1.25, 0.6
+_FIRST = 0.5, 0.8  # of first candidates: below which naming failed, and from which it worked
+_NAMED, _LET_IN, _ENCOUNTERS = 0.3, 0.15, 8
+_ORDER: list[Outcome] = ["worked", "partly", "failed"]
 _FEW_STEPS, _FEW_TRAINED = 300, 20
 
 
@@ -33,12 +39,49 @@ def matching(scored: ScoredData, figures: Figures) -> Job:
         f"against {plain:.1%} with no learning and 50% for a guess."
     )
     gain = (area - plain) / (1 - plain or 1)
-    if area >= _WORKED and (gain >= _SOME_GAIN or (plain >= _NO_ROOM and area >= plain - _TIE)):
-        return Job("worked", finding, "Use verify, or a gallery.")
     outcome: Outcome = "partly"
-    if area < _FAILED or (area < _WORKED and gain < _MUCH_GAIN):
+    if area >= _WORKED and (gain >= _SOME_GAIN or (plain >= _NO_ROOM and area >= plain - _TIE)):
+        outcome = "worked"
+    elif area < _FAILED or (area < _WORKED and gain < _MUCH_GAIN):
         outcome = "failed"
-    return Job(outcome, finding, f"Likely cause: {_likely_cause(model, name, area, plain)}")
+    if naming := figures.naming:
+        # Two views of a subject may share no point, and its first candidate still be right.
+        outcome = "worked" if model.keypoints_ else outcome
+        outcome = max(
+            outcome, *map(_named, filter(None, [naming, figures.naming_retaken])), key=_ORDER.index
+        )
+        finding = f"{naming}{_retaken(figures.naming_retaken)}. {finding[0].upper()}{finding[1:]}"
+    if outcome == "worked":
+        return Job(outcome, finding, "Use verify, or a gallery.")
+    cause = _likely_cause(model, name, area, plain)
+    return Job(
+        outcome, finding, _what_would_help(scored) if model.keypoints_ else f"Likely cause: {cause}"
+    )
+
+
+def _named(naming: Naming) -> Outcome:
+    if naming.first_candidate < _FIRST[0]:
+        return "failed"
+    is_good = naming.first_candidate >= _FIRST[1] and naming.named >= _NAMED
+    return "worked" if is_good and naming.let_in <= _LET_IN else "partly"
+
+
+def _retaken(naming: Naming | None) -> str:
+    if naming is None:
+        return ""
+    return f"; retaken, {naming.first_candidate:.0%}, {naming.named:.0%} and {naming.let_in:.0%}"
+
+
+def _what_would_help(scored: ScoredData) -> str:
+    remedies = ["tighter crops (`unbraid crop --find`)"]
+    subject = scored.subject
+    if subject and (subject.is_one_sitting or np.median(subject.n_encounters) < _ENCOUNTERS):
+        remedies.append("more encounters of each subject")
+    remedies += ["features='pretrained'"] * (scored.model.features != "pretrained")
+    return (
+        f"Confirm each name by eye (`unbraid explore`). What would help: {', '.join(remedies)}, "
+        "and naming a whole encounter at once."
+    )
 
 
 def separating(scored: ScoredData, figures: Figures) -> Job:
@@ -87,7 +130,8 @@ def redrawing(scored: ScoredData, figures: Figures) -> Job:
         )
     finding = "; ".join(parts) + "."
     if outcomes == {"worked"}:
-        return Job("worked", finding, "Use edit or swap, and look at what they draw.")
+        verbs = "analogy" if isinstance(model, Matcher) else "edit or swap"
+        return Job("worked", finding, f"Use {verbs}, and look at the drawings.")
     advice = "Drawing needs aligned pictures, and many subjects in the same labelled conditions."
     return Job("failed" if outcomes == {"failed"} else "partly", finding, advice)
 

@@ -10,6 +10,7 @@ from unbraid.data.factors import UNKNOWN, Mask, Rows
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.baselines import neighbourhoods, unlearned_auroc
 from unbraid.evaluation.exhibits import gather_exhibits
+from unbraid.evaluation.naming import try_naming
 from unbraid.evaluation.overlap import find_overlap
 from unbraid.evaluation.redrawing import draw_trials, judge_trials
 from unbraid.evaluation.result import FactorEvaluation, Figures, Measurements
@@ -30,12 +31,18 @@ from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 
 
 def measure(
-    model: Disentangler | Matcher, X: Inputs, y: Any, pairs: Any, callback: Callable[[str], object]
+    model: Disentangler | Matcher,
+    X: Inputs,
+    y: Any,
+    pairs: Any,
+    encounter: str | None,
+    callback: Callable[[str], object],
 ) -> Measurements:
     callback("Encoding")
-    scored = score_data(model, X, y, pairs)
+    scored = score_data(model, X, y, pairs, encounter)
     callback("Matching")
     own = {name: _evaluate_factor(scored, name) for name in scored.scorers}
+    naming = try_naming(scored)
     callback("Probing")
     table = Separation(
         _cells(scored), len(scored.array), scored.subject.n_values if scored.subject else 0
@@ -50,6 +57,7 @@ def measure(
         table,
         neighbourhoods(scored),
         {name: judge_trials(scored, each) for name, each in trials.items()},
+        *naming,
     )
     return Measurements(
         **vars(figures),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
 from unbraid.catalogue import Gallery
@@ -42,8 +43,8 @@ def rank_queries(
                 f"A Gallery must be this model's, by {factor!r}, and has no other labels to go "
                 "across. Give its images as a Dataset."
             )
-        contents = gallery._contents
-        index, held = contents.index, _Labels([e.subject for e in contents], [None] * len(contents))
+        contents = gallery.contents
+        index, held = contents.index, _Labels(contents.labels, [None] * len(contents))
     else:
         source = (X, y) if gallery is None else gallery
         source = (source, None) if isinstance(source, Dataset) else source
@@ -85,6 +86,10 @@ def _scored(
     asked, held = (np.minimum(*side) != UNKNOWN for side in zip(subjects, conditions, strict=True))
     rows, size = at_most(np.flatnonzero(asked), MAX_SCORED_ROWS), 1 + _MAX_SCORES // len(index)
     for block in np.split(rows, range(size, len(rows), size)):
-        for row, scores in zip(block, index.table(queries[block]).numpy(), strict=True):
-            ranked = held & (conditions[1] != conditions[0][row])
-            yield scores[ranked], subjects[1][ranked] == subjects[0][row]
+        for condition in np.unique(conditions[0][block]):
+            own = block[conditions[0][block] == condition]
+            ranked = np.flatnonzero(held & (conditions[1] != condition))
+            table = np.empty((len(own), 0))
+            if len(ranked):
+                table = index.table(queries[own], torch.from_numpy(ranked)).numpy()
+            yield from zip(table, subjects[0][own, None] == subjects[1][ranked], strict=True)

@@ -62,6 +62,7 @@ def evaluate(
     y: Any = None,
     *,
     pairs: Any = None,
+    encounter: str | None = None,
     across: str | None = None,
     gallery: GalleryArgument = None,
     callback: Callable[[str], object] | None = None,
@@ -70,7 +71,8 @@ def evaluate(
 
     ``y`` and ``pairs`` are as for ``fit``. A factor with no labels, whose pairs hold both matches
     and non-matches, is verified on exactly those pairs. Probes are scored on ``X`` alone.
-    A `Matcher` is measured on its own factor, or on the only one given.
+    A `Matcher` is measured on its own factor, or on the only one given. ``encounter`` is as for a
+    `Disentangler`, and by default the model's own.
 
     ``across`` or ``gallery`` adds a ``ranking``. Each image of ``X`` then ranks those of
     ``gallery``, or else of ``X``, less any that share its value of the factor ``across``.
@@ -78,5 +80,5 @@ def evaluate(
     called with the name of each stage as it begins.
     """
     X, y = unpacked(X, y, in_order=y is not None or pairs is not None)
-    measured = measure(model, X, y, pairs, callback or str)
+    measured = measure(model, X, y, pairs, encounter, callback or str)
     return Evaluation(**vars(replace(measured, ranking=rank_queries(model, X, y, across, gallery))))

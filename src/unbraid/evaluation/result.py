@@ -7,6 +7,7 @@ from unbraid.evaluation.baselines import Neighbourhood
 from unbraid.evaluation.exhibits import Exhibits
 from unbraid.evaluation.redrawing import Redrawing
 from unbraid.metrics import Retrieval, Roc, Separation
+from unbraid.metrics.naming import Naming
 from unbraid.metrics.ranks import Ranking
 
 Outcome: TypeAlias = Literal["worked", "partly", "failed", "unknown"]
@@ -71,6 +72,8 @@ class Figures:
     separation: Separation
     neighbourhoods: dict[str, Neighbourhood]  # if the model takes out a nuisance
     redrawing: dict[str, Redrawing]
+    naming: Naming | None  # by `Gallery.identify`, with half of each subject's encounters enrolled
+    naming_retaken: Naming | None  # the same, with the queries as another camera would take them
 
 
 @dataclass(frozen=True)

@@ -39,18 +39,19 @@ def draw_grid(grid: Grid) -> Figure:
     """Headings and captions are shown as plain text, and marks as frames."""
     tiles = grid.tiles
     lines = max(len(tile.caption) for row in tiles for tile in row)
-    width = (len(tiles[0]) + bool(grid.rows)) * (1.1 if lines else 1)
+    width = (len(tiles[0]) + bool(grid.rows)) * (grid.inches[0] + 0.1 * bool(lines))
     title = wrapped(grid.title, max(_HEADING_LENGTH, int(10 * width)))
     columns = [wrapped(heading, _HEADING_LENGTH) for heading in grid.columns]
     above = title.count("\n") + max((heading.count("\n") for heading in columns), default=0)
-    height = len(tiles) * (1 + _LINE_INCHES * lines) + 0.4 + 0.18 * above
+    height = len(tiles) * (grid.inches[1] + _LINE_INCHES * lines) + 0.4 + 0.18 * above
     figure = NotebookFigure((width, height))
     axes = figure.subplots(len(tiles), len(tiles[0]), squeeze=False)
     for (row, column), cell in np.ndenumerate(axes):
         pixels, caption, mark = tiles[row][column]
         cell.set(xticks=[], yticks=[], frame_on=bool(mark))
         cell.spines[:].set(**_FRAMES.get(mark, {}))
-        cell.set_xlabel("\n".join(map(_shortened, caption)), fontsize=7, parse_math=False)
+        lines_shown = (_shortened(line, int(_CAPTION_LENGTH * grid.inches[0])) for line in caption)
+        cell.set_xlabel("\n".join(lines_shown), fontsize=7, parse_math=False)
         if pixels is not None:
             cell.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="lanczos")
     for cell, heading in zip(axes[0], columns, strict=False):
@@ -124,6 +125,6 @@ def wrapped(text: str, width: int) -> str:
     return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
 
 
-def _shortened(name: str) -> str:
+def _shortened(name: str, length: int) -> str:
     name = printable(name)
-    return name if len(name) <= _CAPTION_LENGTH else f"…{name[1 - _CAPTION_LENGTH :]}"
+    return name if len(name) <= length else f"…{name[1 - length :]}"

@@ -11,6 +11,7 @@ import pandas as pd
 
 from unbraid.catalogue.duplicates import first_copies
 from unbraid.data import Dataset, Factor, label_table, make_factors, pair_arrays
+from unbraid.data.encounters import separate_encounters
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.errors import InputError, counted
 from unbraid.io.labels import Label
@@ -50,6 +51,7 @@ class Summary:
     confounds: list[Confound]
     skipped: dict[str, str]
     duplicates: list[list[str]] = field(default_factory=list)  # names of images that are equal
+    encounters: list[str] = field(default_factory=list)  # the columns that say when
 
     def to_dict(self) -> dict[str, Any]:
         """The same in JSON's types."""
@@ -65,17 +67,17 @@ class Summary:
         return f"<p>{html.escape(' '.join(lines))}</p>{table}"
 
 
-def inspect(data: Dataset) -> Summary:
+def inspect(data: Dataset, encounter: str | None = None) -> Summary:
     """Counts, gaps, exact duplicates and confounded factors in what `unbraid.read` returned."""
     if not isinstance(data, Dataset):
         raise InputError(f"inspect takes what unbraid.read returns; got a {type(data).__name__}.")
     pairs = pair_arrays(data.pairs, len(data), "")
-    factors = make_factors(label_table(data.labels, len(data), ""), pairs, len(data))
+    columns, when = separate_encounters(label_table(data.labels, len(data), ""), encounter, pairs)
+    factors = make_factors(columns, pairs, len(data))
     summaries = {name: _summarise(factor, pairs.get(name)) for name, factor in factors.items()}
     shape, dtype = data.images.shape[1:], str(data.images.dtype)
-    return Summary(
-        len(data), shape, dtype, summaries, confounds(factors), data.skipped, _duplicates(data)
-    )
+    found = summaries, confounds(factors), data.skipped, _duplicates(data), [*when]
+    return Summary(len(data), shape, dtype, *found)
 
 
 def confounds(factors: Mapping[str, Factor]) -> list[Confound]:

@@ -24,6 +24,9 @@ def reach_verdict(scored: ScoredData, figures: Figures, seen: Overlap) -> Verdic
     if seen.spoils(scored):
         outcome = "failed" if outcome == "failed" else "unknown"
         headline = f"This is no fair test: the model {seen.warning(scored)}"
+        for name, job in found.items():  # What fails even so has failed.
+            if job.outcome in ("worked", "partly"):
+                found[name] = Job("unknown", f"on what it was trained on, {job.finding}", "")
     lines = [job.line(name) for name, job in found.items()]
     return Verdict(
         outcome, headline, [*lines, *seen.notes(scored), *_caveats(scored, figures)], found
@@ -64,6 +67,11 @@ def _caveats(scored: ScoredData, figures: Figures) -> Iterator[str]:
         yield (
             f"All pairs would be too many, so those for {', '.join(sampled)} are among a sample "
             f"of {MAX_ROWS:,} of the {table.n_images:,} {scored.noun}."
+        )
+    if is_open and scored.subject and scored.subject.is_one_sitting:
+        yield (
+            f"Each {subject} was met only once, so its pictures share a light and background. "
+            "Go by the retaken figures, and expect less of another day."
         )
     if is_open and 0 < table.n_subjects < _FEW_TESTED:
         yield f"With so few values of {subject} ({table.n_subjects}), every figure is rough."

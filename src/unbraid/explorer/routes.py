@@ -6,18 +6,21 @@ import secrets
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from starlette.exceptions import HTTPException
 
 from unbraid.catalogue import Gallery
+from unbraid.catalogue.review import Review
+from unbraid.catalogue.subjects import encounters_of
 from unbraid.data import Dataset
 from unbraid.errors import InputError
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.sheets import printable
-from unbraid.explorer import requests
+from unbraid.explorer import requests, review_routes
 from unbraid.explorer.collection import Collection
 from unbraid.explorer.finding import matching
 from unbraid.explorer.guard import MAX_UPLOAD_BYTES, guard, refusal
@@ -28,19 +31,31 @@ from unbraid.io.pictures import as_png
 _Model = TypeVar("_Model")
 
 
-def create_app(model: Disentangler | Matcher | Gallery, data: Dataset | None = None) -> FastAPI:
+def create_app(
+    model: Disentangler | Matcher | Gallery,
+    data: Dataset | None = None,
+    *,
+    encounters: ArrayLike | None = None,
+) -> FastAPI:
     """The explorer of these images under this model, for any ASGI server.
 
-    A `Gallery` brings its model, names the subject of an image, and needs no ``data``.
+    A `Gallery` brings its model, names the subject of an image, and needs no ``data``. Its
+    review page, at ``review.html#key=`` and ``app.state.key``, asks who is in ``data``, by
+    ``encounters`` as `Gallery.identify` takes them. Decisions are made in that very gallery.
     """
     # FastAPI's pages of documentation load scripts from the web, so only its schema is kept.
     app = FastAPI(title="unbraid", version=version("unbraid"), docs_url=None, redoc_url=None)
     app.state.collection = Collection(model, data)
     app.state.run = secrets.token_hex(8)  # A page sends it back: its rows mean nothing to another.
+    app.state.key, app.state.review = secrets.token_urlsafe(16), None
+    if isinstance(model, Gallery):
+        when = encounters_of(None, encounters, len(data)) if data else []
+        app.state.review = Review(model, data, when)
     app.middleware("http")(guard)
     for kind in (InputError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _explain)
     app.include_router(api)
+    app.include_router(review_routes.api)
     # Windows' registry may give other types, which browsers refuse for modules and styles.
     for media_type, suffix in (("text/javascript", ".js"), ("text/css", ".css")):
         mimetypes.add_type(media_type, suffix)
@@ -104,8 +119,9 @@ def preview(images: Images, body: requests.One) -> dict[str, str]:
 @api.post("/upload")
 def upload(images: Images, body: requests.Upload) -> dict[str, Any]:
     """The same, with any doubts about how the file was read."""
-    batch, notes = read_upload(body.data, images.model.input_format_)
-    return {**_drawing(images, batch), "notes": notes}
+    batch, notes = read_upload(body.data, images.model.input_format_, whole=images.model.keypoints_)
+    png = as_png(np.asarray(batch[0])) if images.model.keypoints_ else images.png(batch)
+    return {**_picture(png), "notes": notes}
 
 
 @api.post("/encode")
@@ -118,7 +134,7 @@ def encode(images: Images, body: requests.One) -> dict[str, Any]:
 @api.post("/verify")
 def verify(images: Images, body: requests.Verify) -> dict[str, Any]:
     """Whether two images match in a factor."""
-    a, b = images.image(body.a), images.image(body.b)
+    a, b = images.image(body.a, whole=True), images.image(body.b, whole=True)
     (verdict,) = images.model.verify(a, b, body.factor, threshold=body.threshold).to_dicts()
     return verdict
 
@@ -148,7 +164,7 @@ def identify(images: Images, body: requests.Identify) -> dict[str, Any]:
     """Which of the gallery's subjects an image shows, if any."""
     if (gallery := images.gallery) is None:
         raise InputError("This needs the explorer to be started on a gallery.")
-    query, rate = images.image(body.image), body.false_match_rate
+    query, rate = images.image(body.image, whole=True), body.false_match_rate
     found, notes = noting(lambda: gallery.identify(query, false_match_rate=rate, k=body.k))
     (verdict,) = found.to_dicts()
     candidates = []

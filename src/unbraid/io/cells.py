@@ -18,6 +18,7 @@ import charset_normalizer
 
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.io import frames
+from unbraid.io.formulas import unguarded
 from unbraid.io.limits import MAX_CELLS, MAX_TABLE_BYTES, check_limit
 from unbraid.io.spelling import tidy
 
@@ -180,5 +181,5 @@ def _landmarks(rows: Iterable[list[str]], is_landmark: Callable[[str], bool]) ->
 @lru_cache(maxsize=1024)  # So that a label is held once, and not once for each row.
 def _clean(cell: str) -> str:
     """Fixed-width exports pad with NULs."""
-    cell = cell.strip().strip("\0")
+    cell = unguarded(cell.strip().strip("\0"))
     return repr(float(cell)) if _SAVETXT.fullmatch(cell) else cell

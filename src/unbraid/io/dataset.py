@@ -32,6 +32,8 @@ class Dataset:
     rules: Rules = field(default_factory=Rules)  # by which the files were read
     columns: list[str] | None = None  # the headings of a table's vectors
     others: pd.DataFrame | None = None  # that table's other columns, which a model may ask for
+    listed: NDArray[np.bool_] | None = None  # which images have a row in the table of labels
+    reviewed: str | None = None  # "names" or "groups", if `identify` or `cluster` wrote that table
 
     def __len__(self) -> int:
         return len(self.images)
@@ -62,6 +64,7 @@ class Dataset:
             pairs=pairs,
             files=files,
             others=None if self.others is None else self.others.iloc[rows],
+            listed=None if self.listed is None else self.listed[rows],
         )
 
     def without(self, reasons: Mapping[str, str]) -> "Dataset":

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -16,7 +17,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from unbraid.io.images import MAX_PIXELS, Opened, Picture, opening
 
@@ -163,6 +164,25 @@ def whole(opened: Opened, region: Region | None, rules: Rules) -> NDArray[np.uin
     """At its own size, and grey only if the file is."""
     image = _eight_bit(opened, rules)
     return np.asarray(_visible(image, region, Image.getmodebase(image.mode) != "L"))
+
+
+def of_area(opened: Opened, region: Region | None, side: int, rules: Rules) -> NDArray[np.uint8]:
+    return at_area(_visible(_eight_bit(opened, rules), region, colour=True).convert("RGB"), side)
+
+
+def at_area(image: Image.Image, side: int) -> NDArray[np.uint8]:
+    """In its own proportions, with about ``side`` squared pixels."""
+    scale = side / math.sqrt(image.width * image.height)
+    size = max(2, round(image.width * scale)), max(2, round(image.height * scale))
+    return np.asarray(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+
+
+def capture_time(opened: Opened, _: Region | None) -> float | None:
+    """In seconds, by the camera's own clock."""
+    taken = opened.image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    if not isinstance(taken, str):
+        return None
+    return datetime.strptime(taken[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()
 
 
 def pixels_of(

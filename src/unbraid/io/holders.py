@@ -46,6 +46,7 @@ def unpacked(X: Any, y: Any = None, *, in_order: bool = True) -> tuple[Any, Any]
     An item is an input, a tuple of an input and its labels, or a dict of them. ``in_order`` is
     whether the caller relies on the order of the rows.
     """
+    X = X.to_dataset() if hasattr(X, "to_dataset") and hasattr(X, "identify") else X  # a Gallery
     is_indexed = hasattr(X, "__len__") and hasattr(X, "__getitem__")
     is_array = hasattr(X, "__array__") or scipy.sparse.issparse(X)
     if (

@@ -11,7 +11,7 @@ from unbraid.io.cells import Row, columns_of, heading_key, read_rows
 from unbraid.io.names import ABSENT, NameIndex
 from unbraid.io.spelling import tidy
 
-FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath")
+FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "query")
 
 
 def read_labels(

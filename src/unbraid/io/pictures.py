@@ -160,14 +160,14 @@ def stored_sizes(pictures: Sequence[Picture]) -> Counter[tuple[int, int]]:
     return Counter(size for sizes, _ in found for size in sizes)
 
 
-def size_of_each(files: Sequence[Path]) -> list[tuple[int, int] | None]:
-    """(height, width), or None for a file that cannot be read."""
-    sizes: list[tuple[int, int] | None] = []
-    for found, reasons in _in_parallel(files, decoding.upright_size):
-        sizes += found
+def measured(pictures: Sequence[Picture], use: Use[Result]) -> list[Result | None]:
+    """``use`` on each, or None for one that cannot be read."""
+    results: list[Result | None] = []
+    for found, reasons in _in_parallel(pictures, use):
+        results += found
         for row in reasons:
-            sizes.insert(row, None)
-    return sizes
+            results.insert(row, None)
+    return results
 
 
 def _in_parallel(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ from unbraid.io.spelling import one_spelling
 from unbraid.io.vectors import read_vectors
 
 FOLDER_FACTOR = "identity"
+# The column of answers in the tables that we write, and the others by which each is known.
+_REVIEWED = {"names": ("subject", "candidate"), "groups": ("group",)}
 Unknown: TypeAlias = Label | Sequence[Label] | Mapping[str, Label | Sequence[Label]]
 
 
@@ -100,7 +102,7 @@ def read(
         The columns of a table that make the vector. They may have wildcards, as in ``"Cells_*"``,
         and ``"!dose"`` keeps one out.
     """
-    cropping = Cropping.asked(box, box_format, landmarks, margin, box_unit)
+    cropping = {"box": box, "box_format": box_format, "landmarks": landmarks, "box_unit": box_unit}
     size = None if image_size is None else pictures.height_and_width(image_size)
     ends = None if pixel_range is None else pictures.checked_range(pixel_range)
     data = survey(
@@ -111,12 +113,13 @@ def read(
         factors,
         subject,
         encoding,
-        cropping,
         columns=columns,
         skip_bad=skip_bad,
+        unknown=[] if unknown is None else unknown,
+        margin=margin,
+        **cropping,
     )
-    data = with_unknown(data, [] if unknown is None else unknown)
-    data = replace(data, rules=Rules(ends, bool(pad), cropped=bool(cropping)))
+    data = replace(data, rules=Rules(ends, bool(pad), data.rules.cropped))
     # Pixels come last, so that a mistake in a table shows before the slow part.
     return data if data.files is None else _with_pixels(data, size, skip_bad)
 
@@ -129,15 +132,16 @@ def survey(
     factors: Sequence[str] | None = None,
     subject: str | None = None,
     encoding: str | None = None,
-    cropping: Cropping | None = None,
     *,
     columns: Sequence[str] | None = None,
     skip_bad: bool = False,
+    unknown: Unknown | None = None,
+    **regions: Any,
 ) -> Dataset:
     """`read`, but image files are only listed. Where there are ``files``, ``images`` is blank."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"read takes one path; got a {type(source).__name__}.")
-    path, subject = Path(source), subject or FOLDER_FACTOR
+    path, subject, cropping = Path(source), subject or FOLDER_FACTOR, Cropping.asked(**regions)
     factors = [factors] if isinstance(factors, str) else factors
     columns = [columns] if isinstance(columns, str) else columns
     find_labels = labels is None and pattern is None and (bool(cropping) or factors != [])
@@ -159,7 +163,7 @@ def survey(
             data, folder, encoding, skip_absent=skip_bad, several=several
         )
     if table is not None:
-        data = _labelled(data, table)
+        data = _labelled(*_as_reviewed(data, table, subject))
     if pairs is not None:
         index, known = NameIndex(data.names, folder, skip_absent=skip_bad), data.labels.columns
         usual = one_spelling([subject], [*known])[subject]
@@ -169,7 +173,8 @@ def survey(
         data = folders.labelled_by_sub_folder(data, subject)
     if cropping is not None:
         data = _cropped(data, cropping)
-    return data.with_factors(factors)
+    data = data.with_factors(factors)
+    return data if unknown is None else _with_unknown(data, unknown)
 
 
 def is_data(file: Path) -> bool:
@@ -241,9 +246,20 @@ def _labels(
     return table
 
 
+def _as_reviewed(data: Dataset, table: pd.DataFrame, subject: str) -> tuple[Dataset, pd.DataFrame]:
+    """Of a table that ``identify`` or ``cluster`` wrote, only the answers are labels."""
+    for kind, (answer, *marks) in _REVIEWED.items():
+        others = {*table} - {answer, "encounter"}
+        if answer in table and (others >= {*marks} if marks else not others):
+            kept = table.loc[:, table.columns.isin([answer, "encounter"])]
+            return replace(data, reviewed=kind), kept.rename(columns={answer: subject})
+    return data, table
+
+
 def _labelled(data: Dataset, table: pd.DataFrame) -> Dataset:
     """An image with several rows is there once for each: a.png#1, a.png#2 and so on."""
     labels = data.labels.join(table)
+    data = replace(data, listed=data.labels.index.isin(table.index))
     if not labels.index.is_unique:
         seen, counts = Counter[int](), Counter(labels.index)
         data, names = data[labels.index.to_numpy()], []
@@ -254,7 +270,7 @@ def _labelled(data: Dataset, table: pd.DataFrame) -> Dataset:
     return replace(data, labels=labels.reset_index(drop=True))
 
 
-def with_unknown(data: Dataset, unknown: Unknown) -> Dataset:
+def _with_unknown(data: Dataset, unknown: Unknown) -> Dataset:
     """With those labels missing, and a warning of any others that seem to stand for none."""
     labels, n_found = data.labels.copy(), 0
     by_factor = unknown if isinstance(unknown, Mapping) else dict.fromkeys(labels.columns, unknown)
@@ -279,7 +295,8 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
         raise InputError(f"No image has values for {listing(cropping.columns)}.")
     absent = [name for name, region in zip(data.names, regions, strict=True) if not region]
     data = data.without(dict.fromkeys(absent, "no box or landmarks"))
-    return replace(data, labels=data.labels.drop(columns=list(cropping.columns)), files=found)
+    labels = data.labels.drop(columns=list(cropping.columns))
+    return replace(data, labels=labels, files=found, rules=Rules(cropped=True))
 
 
 def _with_pixels(data: Dataset, size: tuple[int, int] | None, skip_bad: bool) -> Dataset:

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.errors import InputError, InputWarning, check_choice, listing
-from unbraid.io.decoding import Region
+from unbraid.io.decoding import Region, upright_size
 from unbraid.io.labels import as_numbers
-from unbraid.io.pictures import size_of_each
+from unbraid.io.pictures import measured
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 _WHOLE_SIDE = {"pixels": None, "fraction": 1, "percent": 100}  # by unit
@@ -32,12 +32,13 @@ class Cropping:
     @classmethod
     def asked(
         cls,
-        box: Sequence[str] | None,
-        box_format: str | None,
-        landmarks: Sequence[str] | None,
-        margin: float,
-        unit: str | None,
+        box: Sequence[str] | None = None,
+        box_format: str | None = None,
+        landmarks: Sequence[str] | None = None,
+        margin: float = 0.0,
+        box_unit: str | None = None,
     ) -> "Cropping | None":
+        unit = box_unit
         if box is None and landmarks is None and box_format is None and not (margin or unit):
             return None
         if (box is None) == (landmarks is None) or (box is None and box_format is not None):
@@ -85,7 +86,7 @@ class Cropping:
         if not len(known) or (whole is None and (self.unit or known.max() > 100)):
             return cells
         # A file with no size fails later, with its own reason.
-        sizes = np.array([size or (1000, 1000) for size in size_of_each(files)])
+        sizes = np.array([size or (1000, 1000) for size in measured(files, upright_size)])
         sides = np.tile(sizes[:, ::-1], len(self.columns) // 2)
         likely = "pixels" if known.max() > 125 else "percent" if known.max() > 2 else "fraction"
         if whole is None and likely == "percent":  # Small pictures have small boxes.

@@ -1,6 +1,7 @@
 """The pairs of rows on which a factor is measured."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -86,7 +87,7 @@ def comparisons(factor: Factor, subject: Factor | None = None) -> Comparisons:
     match, differ = factor.relate(first, second)
     keep = match | differ
     if subject is not None and subject.name != factor.name:
-        strangers = keep & ~subject.relate(first, second)[0]
+        strangers = keep & ~replace(subject, encounters=None).relate(first, second)[0]
         if (match & strangers).any() and (differ & strangers).any():
             keep = strangers
     sampled = len(rows) < factor.set_sizes.sum()

@@ -2,12 +2,11 @@
 
 import copy
 import hashlib
-import io
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping
-from operator import methodcaller
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import safetensors
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 
 from unbraid.errors import DamagedFileError, InputError
-from unbraid.storage.atomic import drafting
+from unbraid.storage.atomic import atomic_write
 from unbraid.storage.migrations import MIGRATIONS
 
 FORMAT_VERSION = max(MIGRATIONS) + 1
@@ -29,7 +28,7 @@ class Archive(NamedTuple):
     """The contents of a file: what it is, its settings and its tensors."""
 
     kind: str
-    settings: dict[str, Any]  # JSON, or objects whose ``to_json`` gives it
+    settings: dict[str, Any]  # JSON
     tensors: dict[str, Tensor]
     version: int = FORMAT_VERSION  # of the file that it was read from
 
@@ -61,31 +60,23 @@ class Archive(NamedTuple):
 
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
     """Store ``archive`` at ``path``. If that fails, any file already there is left whole."""
+    with atomic_write(path) as file:
+        file.write(archive_bytes(archive))
+
+
+def archive_bytes(archive: Archive) -> bytes:
     metadata = {
         "format": "unbraid",
         "format_version": str(FORMAT_VERSION),
         "kind": archive.kind,
     }
-    tensors, settings = _unshared(archive.tensors), _encoded(archive.settings)
-    metadata["checksum"] = _checksum(archive.kind, settings, tensors)
+    tensors, settings = _unshared(archive.tensors), json.dumps(archive.settings, allow_nan=False)
+    metadata["checksum"] = _checksum(archive.kind, settings.encode(), tensors)
     if len(settings) <= _MAX_HEADER_SETTINGS:
-        metadata[_SETTINGS] = str(settings, "ascii")
+        metadata[_SETTINGS] = settings
     else:
-        tensors[_SETTINGS] = torch.frombuffer(settings, dtype=torch.uint8)
-    del settings
-    with drafting(path) as draft:
-        try:
-            safetensors.torch.save_file(tensors, draft, metadata)
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from error
-
-
-def _encoded(settings: dict[str, Any]) -> memoryview:
-    """A piece at a time, so that a large gallery's text is never held twice."""
-    text = io.TextIOWrapper(buffer := io.BytesIO(), "ascii")
-    json.dump(settings, text, allow_nan=False, default=methodcaller("to_json"))
-    text.detach()
-    return buffer.getbuffer()
+        tensors[_SETTINGS] = torch.frombuffer(bytearray(settings, "ascii"), dtype=torch.uint8)
+    return safetensors.torch.save(tensors, metadata)
 
 
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -102,19 +93,34 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
     """Read what `write_archive` stored. Nothing in the file is ever executed."""
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
         raise InputError(f"There is no model file or gallery at {path}.")
+    with _reporting(path), safetensors.safe_open(path, framework="pt") as file:
+        # Copied, so that the model does not depend on the file staying as it is.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return _checked(file.metadata() or {}, tensors, path)
+
+
+def archive_of(content: bytes, path: str | os.PathLike[str]) -> Archive:
+    """From `archive_bytes`, as they lay within ``path``."""
+    with _reporting(path):
+        tensors, length = safetensors.torch.load(content), int.from_bytes(content[:8], "little")
+        return _checked(json.loads(content[8 : 8 + length])["__metadata__"], tensors, path)
+
+
+def _checked(metadata: dict[str, str], tensors: dict[str, Tensor], path: object) -> Archive:
+    if metadata.get("format") != "unbraid":
+        raise InputError(f"{path} is a safetensors file, but not one that unbraid wrote.")
+    kind, version = metadata["kind"], int(metadata["format_version"])
+    check_version(version, path)
+    text = metadata.get(_SETTINGS, "").encode() or tensors.pop(_SETTINGS).numpy().tobytes()
+    if version > 1 and metadata["checksum"] != _checksum(kind, text, tensors):
+        raise ValueError("its checksum is wrong")
+    return _migrated(Archive(kind, json.loads(text), tensors, version))
+
+
+@contextmanager
+def _reporting(path: object) -> Iterator[None]:
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            # Copied, so that the model does not depend on the file staying as it is.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if metadata.get("format") != "unbraid":
-            raise InputError(f"{path} is a safetensors file, but not one that unbraid wrote.")
-        kind, version = metadata["kind"], int(metadata["format_version"])
-        _check_version(version, path)
-        text = metadata.get(_SETTINGS, "").encode() or tensors.pop(_SETTINGS).numpy().tobytes()
-        if version > 1 and metadata["checksum"] != _checksum(kind, text, tensors):
-            raise ValueError("its checksum is wrong")
-        return _migrated(Archive(kind, json.loads(text), tensors, version))
+        yield
     except InputError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
@@ -123,24 +129,24 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
         ) from error
 
 
-def revision(path: str | os.PathLike[str]) -> str | None:
-    """Text that changes with what is stored at ``path``, from the header alone. None if nothing."""
+def kind_of(path: str | os.PathLike[str]) -> str | None:
+    """From the header alone. None if no archive is there."""
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata: dict[str, str] = file.metadata() or {}
     except (safetensors.SafetensorError, OSError):
         return None
-    return metadata.get("checksum", "of version 1")
+    return metadata.get("kind")
 
 
 def _migrated(archive: Archive) -> Archive:
-    _check_version(archive.version, f"The {archive.kind}")
+    check_version(archive.version, f"The {archive.kind}")
     for version in range(archive.version, FORMAT_VERSION):
         MIGRATIONS[version](archive.kind, archive.settings, archive.tensors)
     return archive
 
 
-def _check_version(version: int, what: object) -> None:
+def check_version(version: int, what: object) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
             f"{what} has format version {version}, and this unbraid reads up to version "
@@ -148,7 +154,7 @@ def _check_version(version: int, what: object) -> None:
         )
 
 
-def _checksum(kind: str, settings: bytes | memoryview, tensors: Mapping[str, Tensor]) -> str:
+def _checksum(kind: str, settings: bytes, tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(kind.encode())
     digest.update(settings)
     for name, tensor in sorted(tensors.items()):

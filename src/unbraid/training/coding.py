@@ -70,8 +70,8 @@ class Coding:
 
     def after_training(
         self, held_out: tuple[Rows, Rows], rate: float, *, erase: bool, is_trained: bool
-    ) -> tuple[Coder | None, dict[str, Any]]:
-        """The coder, and the measured fields of its `Readout`."""
+    ) -> tuple[Coder | None, dict[str, Any], Codes]:
+        """The coder, the measured fields of its `Readout`, and codes that know no held-out row."""
         sources = self.sample.sources(self.network, self.context, self.features[1] if erase else {})
         design = self._design(is_trained) if erase else None
         return _cross_validated(self.context, self.sample, sources, design, held_out, rate)
@@ -138,7 +138,7 @@ def _cross_validated(
     design: Design | None,
     held_out: tuple[Rows, Rows],
     rate: float,
-) -> tuple[Coder | None, dict[str, Any]]:
+) -> tuple[Coder | None, dict[str, Any], Codes]:
     """With no design, codes are posteriors.
 
     The first of the ``held_out`` rows weigh the sources. The others are measured under coders that
@@ -179,7 +179,9 @@ def _cross_validated(
     fields["probes"] = TrainedProbes.fit(
         _codes(coder, originals), task.scored, task.open_subject, train
     )
-    return coder, fields
+    if len(watched):
+        codes = _codes(without(design, validation, watched), originals)
+    return coder, fields, codes
 
 
 def _cosines(codes: Codes) -> Callable[[str, Comparisons], Array]:

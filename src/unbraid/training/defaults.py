@@ -121,8 +121,6 @@ MATCHER = Defaults(
 )
 
 SUBJECT_UNITS, OTHER_UNITS = 200, 32  # Subjects are many and new; other factors have few values.
-# A smaller picture has no room for a learned layer or histograms, and no camera took it.
-MIN_PHOTOGRAPH_SIDE = 16
 MAX_STRETCH = 3  # of a learned layer's usual side, for a long and narrow picture
 # In a subject's cosine, until held-out subjects show otherwise.
 SOURCE_WEIGHTS = {"histograms": 1.0, "stripes": 1.0, "visible": 0.25, "posterior": 0.5}

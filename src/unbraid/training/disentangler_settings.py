@@ -13,7 +13,7 @@ from unbraid.machines.units import LABEL_UNITS
 from unbraid.models import EncoderConfig
 from unbraid.objectives.combined import GROUP_TERMS, TERMS, ObjectiveSettings
 from unbraid.training.pipeline import Plan
-from unbraid.training.recipes import check_terms, is_photograph, sampling
+from unbraid.training.recipes import check_terms, sampling
 from unbraid.training.task import Task
 
 
@@ -61,7 +61,7 @@ def _descriptors(task: Task, plan: Plan) -> list[str]:
     features = plan.chosen["features"]
     if features == "pretrained" and plan.layer.regime != "frozen":
         return [Histograms.kind, Stripes.kind]
-    return [Histograms.kind] if features == "auto" and is_photograph(task.formats[0]) else []
+    return [Histograms.kind] if features == "auto" and task.formats[0].is_photograph else []
 
 
 def _objective(task: Task, sizes: Mapping[str, int], plan: Plan) -> ObjectiveSettings:

@@ -18,7 +18,7 @@ from unbraid.data.splits import halves
 from unbraid.io.blocks import Array, Codes
 from unbraid.machines.gaussian import Affine
 from unbraid.machines.initialise import initialise
-from unbraid.metrics import Comparisons, nearest
+from unbraid.metrics import Comparisons, nearest, unit_rows
 from unbraid.metrics.comparisons import at_most
 from unbraid.models import Encoder
 from unbraid.models.coder import POSTERIOR, Coder
@@ -32,6 +32,7 @@ from unbraid.training.disentangler_settings import Settings, make_settings
 from unbraid.training.inference import batched, read
 from unbraid.training.linking import link
 from unbraid.training.readout import Readout, class_means
+from unbraid.training.recognising import recognise
 from unbraid.training.rendering import Teaching, fit_renderer, renderer_bytes
 from unbraid.training.run import Run
 from unbraid.training.supervision import FREE_GROUP, Supervision
@@ -40,14 +41,14 @@ from unbraid.training.validating import watcher
 
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
-_CARRIED_ROWS = 2000
+_CARRIED_ROWS, _UNLABELLED_ROWS = 2000, 150
 
 
 def make_task(
     array: NDArray[Any], input_format: InputFormat, supervision: Supervision, *, completes: bool
 ) -> Task:
     """Links stand in for the subjects that a nuisance, or a gap in the labels, leaves unknown."""
-    given, _, subject, nuisances, is_fixed = supervision
+    given, _, subject, nuisances, is_fixed, photographs = supervision
     factors = dict(given)
     if nuisances:
         others = [each for name, each in given.items() if name not in nuisances]
@@ -56,9 +57,8 @@ def make_task(
     if completes and input_format.is_image and subject in given and not is_fixed:
         others = [each for name, each in given.items() if name != subject]
         factors[subject] = completed(array, input_format, given[subject], others)
-    return Task(
-        [array], [input_format], factors, given, subject, subject, False, is_fixed, nuisances
-    )
+    task = Task([array], [input_format], factors, given, subject, subject)
+    return replace(task, is_fixed=is_fixed, nuisances=nuisances, photographs=photographs)
 
 
 def fit_disentangler(
@@ -82,6 +82,7 @@ def fit_disentangler(
         held_out = halves(split, task.factors[task.subject])
     renderer = copy.deepcopy(previous.renderer) if previous else Decoder()
     typicality, distances = previous.typicality if previous else [], dict[str, float]()
+    keypoints = None
 
     with pipeline.training(task, plan, recorded, run, previous) as (context, kept):
         network = (
@@ -103,7 +104,7 @@ def fit_disentangler(
             pipeline.new_readout(context, [*sizes], fitted_rows), is_trained=is_trained
         )
         if coding:
-            network.coder, measured = coding.after_training(
+            network.coder, measured, unseen = coding.after_training(
                 held_out,
                 plan.chosen["false_accept_rate"],
                 erase=settings.erase,
@@ -112,15 +113,35 @@ def fit_disentangler(
             run.world.broadcast(network.to(run.device))
             codes, posteriors = read(network, task.formats[0], task.arrays[0], run.bfloat16)
             readout = replace(readout, **measured, **_class_means(task, codes, posteriors))
+            typicality = pipeline.fit_typicality(context, Augmentation(), previous)
+            known, own = coding.sample.rows[: coding.sample.n_originals], unseen.get(task.factor)
+        else:
+            known, own = at_most(split.train, _UNLABELLED_ROWS), None
+            if task.photographs:
+                own = read(network, task.formats[0], task.arrays[0][known], False)[0][task.factor]
+        if own is not None:
+            table = partial(_cosines, unit_rows(own), known)
+            keypoints, readout = recognise(context, table, known, readout, plan.chosen, previous)
+        if coding:
+            # A painter needs aligned pictures, and keypoints are kept where they are not.
+            steps = (
+                0
+                if keypoints
+                else min(plan.given.get("max_steps", np.inf), defaults.PAINTING.steps)
+            )
             factors = _with_predictions(task, readout, codes)
-            steps = min(plan.given.get("max_steps", np.inf), defaults.PAINTING.steps)
             teaching = Teaching(factors, split, posteriors, settings.drawing_steps, steps, _swap)
             renderer, distances = fit_renderer(network, context, teaching, renderer)
-            typicality = pipeline.fit_typicality(context, Augmentation(), previous)
     readout = readout.after(_carried(previous, network, context)) if previous else readout
     readout = replace(readout, mean_codes=readout.mean_codes | _value_codes(network))
     recorded |= run.settings | {"renderer": renderer.kind, "renderer_distances": distances}
-    return Fitted(task.formats, network, renderer, readout, typicality, recorded, history)
+    return Fitted(
+        task.formats, network, renderer, readout, typicality, recorded, history, keypoints
+    )
+
+
+def _cosines(codes: Array, known: Rows, first: Rows, second: Rows) -> Array:
+    return codes[known.searchsorted(first)] @ codes[known.searchsorted(second)].T
 
 
 def _new(context: Context, settings: Settings) -> Encoder:

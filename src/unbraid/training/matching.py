@@ -28,6 +28,7 @@ from unbraid.training.recipes import (
     named_amounts,
     sampling,
 )
+from unbraid.training.recognising import recognise
 from unbraid.training.rendering import Teaching, fit_renderer, renderer_bytes
 from unbraid.training.run import Run
 from unbraid.training.task import MAX_HELD_OUT_PAIRS, Context, Fitted, Task
@@ -89,11 +90,13 @@ def fit_matcher(
         count = task.factors[task.subject].restricted_to(split.validation).n_values
         validation = Separation(cells, len(split.validation), count * split.by_subject)
         readout = replace(readout, validation=validation)
+    table, every = partial(_table, network, context), np.arange(len(task.arrays[0]))
+    keypoints, readout = recognise(context, table, every, readout, plan.chosen, previous)
     readout = readout.after(previous.readout) if previous else readout
     typicality = pipeline.fit_typicality(context, settings.transformation, previous)
     recorded |= run.settings | {"renderer": renderer.kind, "renderer_distances": distances}
-    fitted = Fitted(task.formats, network, renderer, readout, typicality, recorded, history)
-    return fitted, relations
+    parts = network, renderer, readout, typicality, recorded, history, keypoints
+    return Fitted(task.formats, *parts), relations
 
 
 def _split(
@@ -223,6 +226,14 @@ def _scores(
     x = batched(lambda rows: network.x_side.visible(rows.to(run.device)), inputs[0][used])
     y = batched(lambda rows: network.y_side.visible(rows.to(run.device)), second)
     return pairs.scores(lambda a, b: score_table(network.score, x[a], y[b]))
+
+
+def _table(network: PairScorer, context: Context, first: Rows, second: Rows) -> Array:
+    def visible(rows: Rows) -> Array:
+        return batched(lambda x: network.x_side.visible(x.to(context.run.device)), inputs[rows])
+
+    (inputs,) = context.inputs
+    return score_table(network.score, visible(first), visible(second))
 
 
 def _in_one_array(task: Task, split: Split) -> tuple[dict[str, Factor], Split]:

@@ -2,13 +2,16 @@
 
 import hashlib
 import warnings
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.data import Dataset, Factor, InputFormat, Inputs, make_factors
+from unbraid.data.encounters import separate_encounters, with_encounters
 from unbraid.data.factors import Rows
+from unbraid.data.photographs import photographs_of
 from unbraid.errors import InputError, InputWarning, check_choice, listing
 from unbraid.io.blocks import blocks
 from unbraid.training.supervision import UNNAMED_FACTOR, default_subject, known_about
@@ -27,6 +30,7 @@ def from_labels(
     *,
     factor: str | None,
     subject: str | None,
+    encounter: str | None,
     transformed: bool,
 ) -> Task:
     """Pairs of rows that labels or pairs say match; if there are none, of a row with itself."""
@@ -49,13 +53,17 @@ def from_labels(
         own = _joined_by_repeats(UNNAMED_PAIRS, array)
         return _of_rows([array], [input_format], own)
 
+    columns, when = separate_encounters(columns, encounter, [factor, subject, *tables])
     factors = make_factors(columns, tables, len(array))
     for argument, name in (("factor", factor), ("subject", subject)):
         if name is not None:
             check_choice(argument, name, factors)
     subject = subject or default_subject(factors)
+    photographs = photographs_of(X, array, input_format)
+    factors = with_encounters(factors, subject, when, photographs)
     (compared := factors[factor or subject]).check_learnable()
-    return Task([array], [input_format], factors, {compared.name: compared}, subject, compared.name)
+    task = Task([array], [input_format], factors, {compared.name: compared}, subject, compared.name)
+    return replace(task, photographs=photographs)
 
 
 def from_rows(A: Formatted, B: Formatted, *, factor: str | None) -> Task:

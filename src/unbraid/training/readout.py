@@ -13,6 +13,7 @@ from unbraid.data.factors import UNKNOWN, natural_order
 from unbraid.io.blocks import Array, rows_per_block, spans, take
 from unbraid.io.labels import Label
 from unbraid.metrics import Calibration, Separation, TrainedProbes, nearest
+from unbraid.metrics.naming import Naming, Rivals
 from unbraid.training.continuing import absent
 
 _PLACES_PER_STEP = 30
@@ -38,6 +39,9 @@ class Readout:
     is_trained: bool = True  # whether the Boltzmann machine has taken any steps
     fitted_on_all: bool = False  # whether the closed form ended with the held-out rows too
     closed_form_auroc: float | None = None  # beside that in ``validation``, without the training
+    code_calibration: Calibration | None = None  # of the default factor, without its keypoints
+    forecast: Naming | None = None  # for new encounters of new subjects
+    rivals: Rivals | None = None  # by the score with keypoints
 
     def predict(self, name: str, codes: Array) -> list[Label]:
         """The value, or the number, whose mean code is nearest."""

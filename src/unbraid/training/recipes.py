@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from unbraid.data import Augmentation, InputFormat
+from unbraid.data.inputs import MIN_PHOTOGRAPH_SIDE
 from unbraid.errors import InputError, check_choice, check_count, check_number, listing
 from unbraid.features import Features, FirstLayer, LayerRecipe, layer_for
 from unbraid.features.stages import FrozenStripes
@@ -29,12 +30,8 @@ class Recipe:
     seed: int
 
 
-def is_photograph(input_format: InputFormat) -> bool:
-    return input_format.is_picture and _is_large(input_format)
-
-
 def _is_large(input_format: InputFormat) -> bool:
-    return input_format.is_image and min(input_format.shape[:2]) >= defaults.MIN_PHOTOGRAPH_SIDE
+    return input_format.is_image and min(input_format.shape[:2]) >= MIN_PHOTOGRAPH_SIDE
 
 
 def choose_layer(
@@ -99,7 +96,7 @@ def make_recipe(
         noise *= math.sqrt(min([1, *lengths])) * (units == "gaussian")
     is_image = all(each.is_image for each in formats)
     # A binary unit's value is the probability of ink, and no exposure.
-    normalises = all(map(is_photograph, formats)) and units == "gaussian"
+    normalises = all(each.is_photograph for each in formats) and units == "gaussian"
     normalises = normalises and not chosen.get("keep_intensity")
     augmentation = _augmentation(chosen["augment"], "augment" in given, is_image, normalises)
     check_unwarped(layer, augmentation)
@@ -121,7 +118,7 @@ def _working_side(layer: type[FirstLayer], input_format: InputFormat) -> int:
     short, long = min(input_format.shape[:2]), max(input_format.shape[:2])
     if input_format.resizes:
         return long
-    needed = round(defaults.MIN_PHOTOGRAPH_SIDE * long / short) * (layer.regime == "learned")
+    needed = round(MIN_PHOTOGRAPH_SIDE * long / short) * (layer.regime == "learned")
     return min(max(layer.default_side, needed), defaults.MAX_STRETCH * layer.default_side)
 
 

@@ -48,7 +48,8 @@ def fit_renderer(
     found: list[Renderer] = []
     is_trained = context.recipe.schedule.steps > 0
     for kind, renderer in RENDERERS.items():
-        if (found and renderer.is_slow) or (renderer.needs_machine and not is_trained):
+        is_unwanted = found or not (teaching.steps or teaching.default_steps)
+        if (is_unwanted and renderer.is_slow) or (renderer.needs_machine and not is_trained):
             continue
         if fitted := renderer.fit(examples, earlier if earlier.kind == kind else None):
             if renderer.is_slow:  # It was asked for, or nothing else can draw.

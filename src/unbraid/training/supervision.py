@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pair_arrays
+from unbraid.data.encounters import separate_encounters, with_encounters
 from unbraid.data.factors import named_alike
+from unbraid.data.photographs import Photographs
 from unbraid.errors import InputError, InputWarning, check_choice, check_count, listing
 from unbraid.io.labels import check_placeholders
 from unbraid.training.defaults import OTHER_UNITS, SUBJECT_UNITS
@@ -27,6 +29,7 @@ class Supervision(NamedTuple):
     subject: str
     nuisances: tuple[str, ...] = ()
     is_fixed: bool = False  # whether the subject's values are the same in use as in training
+    photographs: Photographs | None = None
 
 
 def known_about(
@@ -46,8 +49,10 @@ def supervise(
     y: Any,
     pairs: Any,
     n_rows: int,
+    photographs: Photographs | None,
     groups: Mapping[str, int | None] | None,
     subject: str | None,
+    encounter: str | None = None,
     continuous: str | Sequence[str] | None = None,
     nuisance: str | Sequence[str] | None = None,
 ) -> Supervision:
@@ -58,6 +63,8 @@ def supervise(
     continuous, nuisances = _names("continuous", continuous), _names("nuisance", nuisance)
     default_name = next(iter(nuisances), subject or next(iter(groups or [UNNAMED_FACTOR])))
     columns, tables = known_about(X, y, pairs, n_rows, default_name)
+    named_factors = [subject, *(groups or ()), *continuous, *nuisances, *tables]
+    columns, when = separate_encounters(columns, encounter, named_factors)
     if nuisances and FREE_GROUP in {**columns, **tables}:
         raise InputError(f"{FREE_GROUP!r} names the code without the nuisance. Rename that factor.")
     if groups is not None:
@@ -101,7 +108,8 @@ def supervise(
         else check_count(f"The size of group {name!r}", size)
         for name, size in wanted.items()
     }
-    return Supervision(factors, sizes, subject, tuple(nuisances), is_fixed)
+    factors = with_encounters(factors, subject, when, None if is_fixed else photographs)
+    return Supervision(factors, sizes, subject, tuple(nuisances), is_fixed, photographs)
 
 
 def default_subject(factors: Mapping[str, Factor]) -> str:

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from unbraid.data import Factor, InputFormat, Split
 from unbraid.data.factors import Rows
+from unbraid.data.photographs import Photographs
 from unbraid.metrics import Comparisons, comparisons
 from unbraid.models import Encoder, PairScorer, Typicality
+from unbraid.models.keypoints import Keypoints
 from unbraid.renderers import Renderer
 from unbraid.training.preprocessed import Preprocessed
 from unbraid.training.readout import Readout
@@ -36,6 +38,7 @@ class Task:
     same_row: bool = False  # whether a pair is one row of each array, or two rows that match
     is_fixed: bool = False  # whether the subject's values are the same in use
     nuisances: tuple[str, ...] = ()
+    photographs: Photographs | None = None
 
     @property
     def open_subject(self) -> str | None:
@@ -78,6 +81,7 @@ class Fitted(Generic[Network]):
     typicality: list[Typicality]  # for each format, unless the model compares nothing
     settings: dict[str, Any]
     history: list[dict[str, float]]
+    keypoints: Keypoints | None = None  # for the default factor
 
 
 class Context(NamedTuple):

@@ -16,7 +16,7 @@ function whenOpened(details, fill) {
 }
 
 find("#about").textContent = `A ${model.kind}, and ${counted(model.n_images, "image")}` +
-  (model.gallery?.is_shown ? ": the gallery's thumbnails, which may score unlike the originals" : "");
+  (model.gallery?.is_shown ? " of a gallery" : "");
 find("#reload").onclick = () => location.reload();
 await addSlots();
 addDrawing();
