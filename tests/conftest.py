@@ -102,7 +102,7 @@ def real_data():
 def hub(tmp_path, monkeypatch):
     """Stands in for the hub, with untrained weights."""
     save_file(Trunk().state_dict(), path := tmp_path / "model.safetensors")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: path)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: path)
     monkeypatch.setattr("unbraid.features.stages._SIDE", 32)
     return path
 

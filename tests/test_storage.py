@@ -14,6 +14,7 @@ from tests.conftest import quick, quick_matcher
 from unbraid import InputError
 from unbraid.catalogue.loading import summary_of
 from unbraid.storage import FORMAT_VERSION, read_archive, write_archive
+from unbraid.storage.atomic import drafting
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -242,3 +243,10 @@ def test_files_that_are_not_whole_models_are_refused(model, tmp_path, monkeypatc
         future.setattr("unbraid.storage.archive.FORMAT_VERSION", FORMAT_VERSION + 1)
         model.save(path)
     assert "Upgrade unbraid" in refusal()
+
+
+def test_a_draft_is_private_until_it_takes_the_files_place(tmp_path):
+    (path := tmp_path / "f").touch(0o640)
+    with drafting(path) as draft:
+        assert not draft.stat().st_mode & 0o077
+    assert path.stat().st_mode & 0o777 == 0o640

@@ -212,3 +212,15 @@ def test_a_tied_vote_goes_to_the_nearest():
         0,
         1,
     ]
+
+
+def test_a_grid_over_a_fitted_models_settings_fits_copies_and_scores_rejections(model, tiles):
+    grid = {"model__max_steps": [2, 3]}
+    classifier = NeighborsClassifier(model, factor="who", false_match_rate=0.2)
+    search = GridSearchCV(classifier, grid, cv=2, error_score="raise").fit(tiles[0], tiles[1].who)
+    assert model.max_steps == 600
+    assert (
+        search.best_estimator_.model_.history_[-1]["step"]
+        == search.best_params_["model__max_steps"]
+    )
+    assert 0 <= search.best_score_ <= 1

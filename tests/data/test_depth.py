@@ -122,13 +122,6 @@ def test_pages_that_are_left_out_are_named(name, dtype):
         assert_array_equal(unbraid.read(".").images, [RAMP])
 
 
-def test_channels_that_are_left_out_are_named():
-    channels = np.stack([RAMP] * 5).astype("u2")
-    tifffile.imwrite("a.tif", channels, photometric="minisblack", planarconfig="separate")
-    with pytest.warns(InputWarning, match="or channel is read of .*a.tif"):
-        assert_array_equal(unbraid.read(".").images, [RAMP])
-
-
 def test_a_long_picture_is_cropped_with_a_warning_or_padded():
     for name, size, shade in [("a.png", (8, 8), 9), ("b.png", (8, 8), 50), ("c.png", (32, 8), 200)]:
         Image.new("L", size, shade).save(name)

@@ -115,7 +115,7 @@ def test_decomposed_names_are_found_and_returned_as_spelled(folder):
         (CLEAN + "bob/gone.png,1,2\n", "row 5: bob/gone.png"),
         (CLEAN + "bob/left_3.png,8,NA\n", "Rows 2 and 5"),
         (CLEAN + "bob/right_4.png,Smith, Bob,left\n", "Row 5 .* no heading"),
-        (CLEAN.replace("file", "picture"), "no column of file names"),
+        (CLEAN.partition("\n")[2], "no column of file names"),
         (CLEAN.replace("side", "who"), "more than one column headed 'who'"),
         ("file\nann/left_1.png\n", "holds no labels"),
         ("", "no column of file names"),

@@ -67,7 +67,7 @@ def test_an_image_without_a_box_is_left_out_with_a_warning(read):
         ([0.1, 0.1, 0.6, 0.7], {"box": CORNERS}, "Give pixels"),
         ([30, 4, 10, 20], {"box": CORNERS}, "check box_format"),
         ([10, None, 30, 20], {"box": CORNERS}, "have gaps"),
-        (["10px", 4, 30, 20], {"box": CORNERS}, "'x1' must hold numbers"),
+        (["10px", 4, 30, 20], {"box": CORNERS}, "no units"),
         ([100, 4, 130, 20], {"box": CORNERS}, "outside the image of 60x40"),
         ([-9e5, -9e5, 9e5, 9e5], {"box": CORNERS}, "several times as large"),
         ([5, 5, 5, 5], {"landmarks": CORNERS}, "less than a pixel"),
@@ -76,7 +76,7 @@ def test_an_image_without_a_box_is_left_out_with_a_warning(read):
         ([0, 0, 9, 9], {"box": CORNERS[:3]}, "four columns"),
         ([0, 0, 9, 9], {"landmarks": CORNERS[:2]}, "two or more points"),
         ([0, 0, 9, 9], {"box": CORNERS, "landmarks": CORNERS}, "either box"),
-        ([0, 0, 9, 9], {"margin": 0.2}, "either box"),
+        ([0, 0, 9, 9], {"landmarks": CORNERS, "box_format": "xywh"}, "either box"),
     ],
 )
 def test_mistakes_are_refused(read, cells, arguments, message):

@@ -16,7 +16,6 @@ import unbraid
 from tests.conftest import quick, quick_matcher, write_folder
 from unbraid import InputError, InputWarning
 from unbraid.io import blocks, decoding
-from unbraid.storage import read_archive
 
 
 @pytest.fixture
@@ -153,7 +152,6 @@ def test_a_gallery_with_more_names_than_a_header_holds(tmp_path, model, tiles):
     names = [f"{row}{'x' * 1_100_000}" for row in range(96)]
     unbraid.Gallery(model).add(tiles[0], names).save(tmp_path / "g")
     assert unbraid.load(tmp_path / "g").names == names
-    assert "settings" not in read_archive(tmp_path / "g").tensors
 
 
 def test_a_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):

@@ -121,3 +121,11 @@ def test_the_manuals_verify_runs_without_pytorch(model, tiles, tmp_path, monkeyp
     )
     assert_allclose([score, probability], [*expected.score, *expected.probability], atol=1e-3)
     assert match == expected.match[0]
+
+
+def test_an_export_holds_no_path_and_a_far_column_keeps_its_digits(tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 4)) + np.array([1.7e9, 0, 0, 0])
+    (model := quick().fit(X, np.arange(60) % 5)).export(tmp_path / "m.onnx")
+    assert b".py" not in (tmp_path / "m.onnx").read_bytes()
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": X})
+    assert_allclose(np.hstack(found), model.transform(X), atol=1e-3)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import unbraid
 from tests.conftest import quick, quick_matcher, write_folder
 from unbraid import InputError, InputWarning
-from unbraid.features import Pretrained
+from unbraid.features.pretrained import Pretrained
 
 
 @pytest.fixture
@@ -126,3 +126,28 @@ def test_files_are_read_at_the_size_that_the_model_takes(vision_model, tiles, tm
 def test_a_timm_name_is_told_why_not(tiles):
     with pytest.raises(InputError, match=r"timm package.*features='pretrained'"):
         quick(features="timm/resnet18.a1_in1k").fit(*tiles)
+
+
+def test_the_cache_is_private_and_bounded_and_a_model_names_no_folder(
+    vision_model, tiles, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("UNBRAID_CACHE", str(folder := tmp_path / "cache"))
+    monkeypatch.setattr("unbraid.features.cache.MAX_BYTES", 40_000)
+    (model := quick(features=str(vision_model)).fit(*tiles)).save(tmp_path / "m")
+    for seed in range(8):
+        model.encode(np.random.default_rng(seed).integers(0, 256, (96, 12, 12), np.uint8))
+    (file,) = folder.iterdir()
+    assert file.stat().st_size <= 40_000
+    assert not (folder.stat().st_mode | file.stat().st_mode) & 0o077
+    assert str(vision_model.parent).encode() not in (tmp_path / "m").read_bytes()
+
+
+def test_pictures_are_cropped_and_flipped_as_the_processor_says(vision_model, tmp_path):
+    folder = shutil.copytree(vision_model, tmp_path / "own")
+    usual = {"size": {"shortest_edge": 20}, "crop_size": {"height": 16, "width": 16}}
+    usual |= {"image_mean": [0.4] * 3, "image_std": [0.3] * 3, "do_flip_channel_order": True}
+    (folder / "preprocessor_config.json").write_text(json.dumps(usual))
+    own, plain = (Pretrained.named(str(each), None, 4) for each in (folder, vision_model))
+    images = torch.rand(2, 3, 20, 30)
+    seen = images[:, :, 2:18, 7:23].flip(1)
+    torch.testing.assert_close(own.preprocess(images), plain.preprocess(seen))

@@ -89,3 +89,10 @@ def test_a_mistake_that_only_one_process_meets_is_told_by_it(homes):
 
 def test_any_other_command_is_left_to_the_leader(homes):
     assert "Read 71 images" in led("inspect data", homes)
+
+
+def test_processes_that_hold_different_files_do_not_share_out_rows(homes):
+    first, second = sorted((homes[1] / "data" / "s1-0").iterdir())[:2]
+    first.write_bytes(second.read_bytes())
+    for command in ("encode good.unbraid data --out c.npz", "index good.unbraid data --out g"):
+        assert "different data" in led(command, homes, status=2)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,8 +116,13 @@ class Entries:
             self._keep([entry.id for entry in entries], kept)
         self.mark_rewritten(bool(entries))
 
-    def keep_copy(self, entry: Entry, copy: bytes) -> None:
-        self.database.write("UPDATE pictures SET copy = ? WHERE id = ?", [(copy, entry.id)])
+    def keep_copies(self, copies: Iterable[tuple[int, bytes]]) -> None:
+        """By id. They are written a few at a time, since together they may not fit in memory."""
+        rows = iter(copies)
+        while some := [*islice(rows, _BLOCK // 16)]:
+            self.database.write(
+                "UPDATE pictures SET copy = ? WHERE id = ?", (x[::-1] for x in some)
+            )
 
     def forget(self, entries: Sequence[Entry], *, wholly: bool = False) -> None:
         """Their codes and pictures, and if ``wholly`` that they ever were."""

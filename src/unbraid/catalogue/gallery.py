@@ -137,14 +137,6 @@ class Gallery:
         keeper, data = self.keeper, self.model.loaded(X := unpacked(X)[0], second=True)
         entries = self._described(X, data, names, subjects, encounters)
         kept = encoded(keeper.index, data, thumbnails=keeper.keeps_pictures)
-        if keeper.keeps_pictures and not files_of(X):
-            own = (
-                pictures_in(X)
-                if isinstance(data, Dataset)
-                else (x for b in blocks(data) for x in b)
-            )
-            copies = map(keeper.originals.copy_of, own or ())
-            kept = [each._replace(copy=x) for each, x in zip(kept, copies, strict=True)]
         with keeper.database.transaction():
             if names is None and not replace:
                 entries = renumbered(entries, keeper.tables)
@@ -155,7 +147,16 @@ class Gallery:
                     f"The gallery already has {held}. Use replace=True, or other names."
                 )
             keeper.tables.forget(taken, wholly=True)
-            keeper.tables.append(entries, kept)
+            ids = keeper.tables.append(entries, kept)
+            if keeper.keeps_pictures and not files_of(X):
+                rows = (
+                    (row for block in blocks(data) for row in block)
+                    if isinstance(data, np.ndarray)
+                    else pictures_in(X)
+                )
+                keeper.tables.keep_copies(
+                    zip(ids, map(keeper.originals.copy_of, rows or ()), strict=True)
+                )
         return self
 
     def update(

@@ -69,9 +69,9 @@ class Keeper:
             record(self.database, Decision("assign", subject, entries=[x.id for x in entries]))
             if subject is not None and self.keeps_pictures:
                 bare = [entry for entry in entries if not self.tables.copy(entry)]
-                for entry, original in zip(bare, self.originals_of(bare), strict=True):
-                    if original is not None:
-                        self.tables.keep_copy(entry, self.originals.copy_of(original))
+                found = zip(bare, self.originals_of(bare), strict=True)
+                copy_of = self.originals.copy_of
+                self.tables.keep_copies((x.id, copy_of(own)) for x, own in found if own is not None)
 
     def confirm(self, before: dict[int, Entry], ids: dict[int, int]) -> None:
         """Takes as decisions the labels that a reviewed table gives, where those are new."""

@@ -115,6 +115,20 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         winners = winners if is_alike else winners.astype(object)
         return np.where(found.scores[:, 0].numpy() > threshold, winners, outlier)
 
+    def score(self, X: Inputs, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. With a ``false_match_rate``, rejecting a class that is new is right."""
+        truth, found = column_or_1d(y).astype(object), self.predict(X).astype(object)
+        if self._rejection is not None:
+            truth[~np.isin(truth, self.classes_)] = self.outlier_label
+        return float(np.average(found == truth, weights=sample_weight))  # type: ignore[arg-type]
+
+    def set_params(self, **params: Any) -> Self:
+        """A setting of a fitted model is one for a new fit, and the user's model stays as it is."""
+        model = params.get("model", self.model)
+        if hasattr(model, "network_") and any(name.startswith("model__") for name in params):
+            params["model"] = clone(model)
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
     def __sklearn_clone__(self) -> Self:
         # Cloning a fitted model would discard what it learned, and then retrain it in silence.
         twin: Self = super().__sklearn_clone__()

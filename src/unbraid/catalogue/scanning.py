@@ -42,6 +42,7 @@ def scan(
     searched, world, files = tables.searched(), current_world(), parts.data.files
     by_file, known = {x.file_digest: x.digest for x in searched}, {x.digest for x in searched}
     by_file.pop(None, None)
+    world.check_same(parts.signature)
 
     def work(span: slice) -> tuple[list[Found], dict[int, str]]:
         rows = range(span.start, span.stop)

@@ -1,5 +1,8 @@
 """``unbraid edit``."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,30 +35,59 @@ def edit(
     strength: Annotated[
         float, Option(help="0.5 makes half of the change, and 2 twice as much.")
     ] = 1,
+    known: Annotated[
+        list[str] | None, Option("--given", help="What the pictures show now: pose=left.")
+    ] = None,
 ) -> None:
     """Redraw each picture with the values that you name, at its own size, or move each vector."""
-    from unbraid.io.pictures import as_png, colour_profile
-    from unbraid.storage import atomic_write
-
     options.check_new_folder(out)
     estimator = options.open_as(unbraid.Disentangler, model)
-    values = _values(assignments)
-    if not estimator.input_format_.is_picture:
-        dataset = read_data(context, estimator)
-        _save_arrays(estimator.edit(dataset, values, strength), dataset, estimator, out / data.name)
+    values, given = _values("--set", assignments), _values("--given", known or [])
+    is_picture = estimator.input_format_.is_picture
+    dataset = read_data(context, estimator, **({"pad": True} if is_picture else {}))  # Uncut.
+    if not is_picture:
+        edited = estimator.edit(dataset, values, strength, given=given)
+        _save_arrays(edited, dataset, estimator, out / data.name)
         return
-    dataset = read_data(context, estimator, factors=[], pad=True)  # Nothing is cut off.
-    edited = (
-        each for batch in estimator.edited_batches(dataset, values, strength) for each in batch
-    )
-    for row, (name, picture) in enumerate(zip(_file_names(dataset.names), edited, strict=True)):
-        profile = (
-            colour_profile(dataset.files[row]) if dataset.files and picture.ndim == 3 else None
-        )
-        options.make_folder((out / name).parent)
-        with atomic_write(out / name) as file:
-            file.write(as_png(estimator.input_format_.to_bytes(picture), profile))
-    note(f"Saved {counted(len(dataset), 'pictures')} in {out}")
+    batches = estimator.edited_batches(dataset, values, strength, given)
+    _save_pictures((each for batch in batches for each in batch), dataset, estimator, out)
+
+
+def _save_pictures(
+    edited: Iterator["NDArray[Any]"], data: "Dataset", model: "Disentangler", out: Path
+) -> None:
+    """The regions of one photograph go back into their places in it."""
+    from unbraid.io import decoding
+    from unbraid.io.pictures import as_png, unreadable
+    from unbraid.io.writing import Edit, edited_file
+    from unbraid.storage import atomic_write
+
+    given, files = model.input_format_, data.files or []
+    runs = [
+        [*rows] for _, rows in groupby(range(len(data)), lambda x: Path(files[x]) if files else x)
+    ]
+    names = [
+        data.names[rows[0]].rpartition("#")[0] if rows[1:] else data.names[rows[0]] for rows in runs
+    ]
+    for stem, rows in zip(_stems(names), runs, strict=True):
+        if files:
+            scale = 255 / (given.white - given.black)
+            regions = [
+                x if isinstance(x, decoding.Region) else None for x in (files[r] for r in rows)
+            ]
+            edits = [Edit(region, (next(edited) - given.black) * scale) for region in regions]
+            use = partial(edited_file, edits=edits, rules=given.rules)
+            with decoding.trusting_our_limit():
+                found, reasons = decoding.each([files[rows[0]]], use)
+            if reasons:
+                raise unreadable([files[rows[0]]], reasons, can_skip=False)
+        else:
+            found = [(as_png(given.to_bytes(next(edited))), ".png")]
+        options.make_folder((path := out / (stem + found[0][1])).parent)
+        with atomic_write(path) as file:
+            file.write(found[0][0])
+    next(edited, None)  # Its end says which pictures did not change.
+    note(f"Saved {counted(len(runs), 'pictures')} in {out}")
 
 
 def _save_arrays(
@@ -78,20 +110,20 @@ def _save_arrays(
     note(f"Saved {counted(len(data), model.input_format_.noun)} to {out}")
 
 
-def _values(assignments: list[str]) -> dict[str, str]:
+def _values(flag: str, assignments: list[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals or name in values:
             raise InputError(
-                f"--set takes 'factor=value', once for each factor; got {assignment!r}."
+                f"{flag} takes 'factor=value', once for each factor; got {assignment!r}."
             )
         values[name] = value
     return values
 
 
-def _file_names(names: list[str]) -> list[str]:
-    """Each with ``.png`` for its suffix, or after it if a.jpg would then overwrite a.png."""
+def _stems(names: list[str]) -> list[str]:
+    """Each without its suffix, or with it if a.jpg would then overwrite a.png."""
     from unbraid.io.pictures import SUFFIXES
 
     # An array file's names are its own text, and must not lead out of the folder.
@@ -106,5 +138,5 @@ def _file_names(names: list[str]) -> list[str]:
         paths,
     ):
         if len({str(stem).casefold() for stem in stems}) == len(names):
-            return [f"{stem}.png" for stem in stems]
-    return [f"{path}-{row}.png" for row, path in enumerate(paths)]
+            return [*map(str, stems)]
+    return [f"{path}-{row}" for row, path in enumerate(paths)]

@@ -1,5 +1,9 @@
 """A folder or an array, as one model reads it, a part at a time."""
 
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,11 +11,12 @@ from numpy.typing import NDArray
 
 from unbraid.data.factors import Rows
 from unbraid.data.inputs import InputFormat
-from unbraid.io.blocks import spans, take
+from unbraid.io.blocks import blocks, spans, take
 from unbraid.io.dataset import Dataset, warn_of_left_out
 from unbraid.io.pictures import MANY, decode_pictures, unreadable
 
 _MAX_VALUES = 1 << 26  # in one part
+_ENDS = 4096
 
 
 class Part(NamedTuple):
@@ -34,6 +39,18 @@ class Parts:
         values = self._array[0].size if self._array.size else np.prod(self.format.shape)
         size = int(np.clip(_MAX_VALUES // values, 1, 2 * MANY))
         return spans(len(self.data), min(size, -(-len(self.data) // n_processes)))
+
+    def signature(self) -> bytes:
+        """Of its names and values, or of its files' lengths and their first and last bytes."""
+        digest = hashlib.sha256(repr(self.data.names).encode(errors="backslashreplace"))
+        for block in blocks(self._array):
+            digest.update(block.tobytes())
+        for file in self.data.files or ():
+            with suppress(OSError), Path(file).open("rb") as opened:
+                digest.update(opened.read(_ENDS))
+                digest.update(b"%d" % opened.seek(max(0, opened.seek(0, os.SEEK_END) - _ENDS)))
+                digest.update(opened.read())
+        return digest.digest()
 
     def load(self, rows: Rows) -> Part:
         if self.data.files is None:

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -155,7 +156,12 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
 
     def to_archive(self) -> Archive:
         check_is_fitted(self)
-        return to_archive(self.kind, self.get_params(deep=False), self._fitted)
+        parameters = self.get_params(deep=False)
+        if isinstance(own := parameters.get("features"), str | os.PathLike) and "/" in str(own):
+            # A folder's path says who made the model, and where. Its weights are stored anyway.
+            is_local = Path(own).is_dir() or Path(own).is_absolute()
+            parameters["features"] = f"local/{Path(own).name}" if is_local else own
+        return to_archive(self.kind, parameters, self._fitted)
 
     @classmethod
     def from_archive(cls, archive: Archive, module: nn.Module | None = None) -> Self:
@@ -250,6 +256,7 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
     def encode_parts(self, parts: Parts) -> tuple[list[str], Codes]:
         """The names and codes of the images that can be read. Processes divide the parts."""
         world, unread = current_world(), dict[int, str]()
+        world.check_same(parts.signature)
 
         def work(span: slice) -> tuple[Array, dict[int, str]]:
             rows, data, reasons = parts.load(np.arange(span.start, span.stop))

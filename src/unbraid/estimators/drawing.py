@@ -1,5 +1,6 @@
 """A `Disentangler`'s verbs that draw."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unbraid.data import Inputs
+from unbraid.data import Dataset, Inputs
 from unbraid.data.originals import originals
-from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
+from unbraid.errors import (
+    InputError,
+    InputWarning,
+    check_choice,
+    check_count,
+    check_number,
+    check_share,
+    listing,
+)
 from unbraid.estimators.base import EncodingEstimator
 from unbraid.io.blocks import Array, Codes, align_rows, concatenated, spans
-from unbraid.io.labels import Label, as_numbers
+from unbraid.io.holders import unpacked
+from unbraid.io.labels import Label, as_numbers, plain
 from unbraid.io.spelling import respelled
 from unbraid.models.coder import Coder
 from unbraid.renderers import States
@@ -26,14 +36,25 @@ class Drawing(EncodingEstimator):
 
     factor_name: Callable[[str | None], str]
 
-    def edit(self, X: Inputs, values: Mapping[str, Label], strength: float = 1.0) -> NDArray[Any]:
+    def edit(
+        self,
+        X: Inputs,
+        values: Mapping[str, Label],
+        strength: float = 1.0,
+        *,
+        given: Mapping[str, Any] | None = None,
+    ) -> NDArray[Any]:
         """``X`` with each named factor set to a value, as in ``{"expression": "smiling"}``.
 
-        Pictures keep their own size and colours, and one that has the values already is unchanged.
-        Files that differ in shape come back as an array of arrays. A ``strength`` of 0.5 makes
-        half of the change, and 2 twice as much.
+        Pictures keep their own size and colours. Files that differ in shape come back as an array
+        of arrays. A ``strength`` of 0.5 makes half of the change, and 2 twice as much.
+
+        ``given`` says what the pictures show now, with one value for all or one for each. A
+        `Dataset`'s labels say so too, and what neither says is read from the picture. One that has
+        the values already is unchanged, and a warning names it unless it was known to have them.
         """
-        edited = [each for batch in self.edited_batches(X, values, strength) for each in batch]
+        batches = self.edited_batches(X, values, strength, given)
+        edited = [each for batch in batches for each in batch]
         if len({each.shape for each in edited}) == 1:
             return np.stack(edited)
         return np.fromiter(edited, dtype=object)
@@ -89,7 +110,11 @@ class Drawing(EncodingEstimator):
 
     @torch.no_grad()
     def edited_batches(
-        self, X: Inputs, values: Mapping[str, Label], strength: float
+        self,
+        X: Inputs,
+        values: Mapping[str, Label],
+        strength: float,
+        given: Mapping[str, Any] | None = None,
     ) -> Iterator[Array]:
         """`edit`, a batch at a time."""
         if not isinstance(values, Mapping) or not values:
@@ -107,8 +132,12 @@ class Drawing(EncodingEstimator):
             if (goal := renderer.state_at(name, value)) is not None:
                 goals[name] = goal
 
+        asked = {name: self._values(name, value)[0] for name, value in values.items()}
+        known, start, unchanged = self._known(X := unpacked(X)[0], given), 0, list[int]()
         for own, seen in self._batches(X):
-            pictures, codes, before = self._located(seen, goals)
+            rows, start = range(start, start + len(own)), start + len(own)
+            told = {name: [x[row % len(x)] for row in rows] for name, x in known.items()}
+            pictures, codes, before = self._located(seen, goals, told)
             after = dict(before)
             for name, stop in stops.items():
                 if name not in before:
@@ -116,10 +145,47 @@ class Drawing(EncodingEstimator):
                 if name in goals:
                     step = goals[name] - before[name]
                 else:  # A code moves as far as from the value that it shows to the one asked for.
-                    shown = self._means_at(name, self.fitted.readout.predict(name, codes[name]))
+                    read_off = self.fitted.readout.predict(name, codes[name])
+                    shown = self._means_at(name, _preferring(told.get(name), read_off))
                     step = torch.tensor(stop - shown).to(pictures)
                 after[name] = before[name] + strength * step
-            yield self._changed(own, pictures, before, after)
+            changed = self._changed(own, pictures, before, after)
+            for place, row in enumerate(rows):
+                is_meant = all(name in told and told[name][place] == asked[name] for name in asked)
+                if strength and not is_meant and np.array_equal(changed[place], own[place]):
+                    unchanged.append(row)
+            yield changed
+        if wrong := [name for name, each in known.items() if len(each) not in (1, start)]:
+            raise InputError(f"There are {start} rows, but {len(known[wrong[0]])} values given.")
+        if unchanged:
+            names = [X.names[row] for row in unchanged] if isinstance(X, Dataset) else unchanged
+            message = (
+                f"{len(names)} of {start} are unchanged ({listing(names)}): they seem to have "
+                "these values already. If they have not, say what they show with given={...}."
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
+
+    def _known(self, X: Inputs, given: Mapping[str, Any] | None) -> dict[str, list[Label | None]]:
+        """What is said of each factor, in the model's spelling: once for all, or for each row."""
+        if not isinstance(given, Mapping | None):
+            raise InputError(f"given must be like {{'pose': 'left'}}; got {given!r}.")
+        labels: Any = X.labels if isinstance(X, Dataset) else {}
+        said = {x: labels[x] for x in self.classes_ if x in labels and x != self.subject_}
+        known = {}
+        for name, column in (said | dict(given or {})).items():
+            check_choice("labelled factor in given:", name, self.classes_)
+            cells = [*map(plain, np.asarray(column, dtype=object).ravel())]
+            present = [*dict.fromkeys(cell for cell in cells if cell is not None)]
+            own = dict(zip(present, self._values(name, present), strict=True))
+            if name in (given or {}):
+                self._means_at(name, [*own.values()])
+            elif name in self.continuous_:
+                ends = self.classes_[name][0], self.classes_[name][-1]
+                own = {cell: float(np.clip(x, *ends)) for cell, x in own.items()}
+            else:  # A label that the model never met says nothing that it can use.
+                own = {cell: x for cell, x in own.items() if x in self.classes_[name]}
+            known[name] = [None if cell is None else own.get(cell) for cell in cells]
+        return known
 
     def _batches(self, X: Inputs) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         if self.input_format_.is_picture:
@@ -162,7 +228,10 @@ class Drawing(EncodingEstimator):
         return self._drawn(drawings, len(arrays[0]))
 
     def _located(
-        self, array: NDArray[Any], asked: States | None = None
+        self,
+        array: NDArray[Any],
+        asked: States | None = None,
+        known: Mapping[str, list[Label | None]] | None = None,
     ) -> tuple[Tensor, Codes, States]:
         """A batch as the renderer takes it, its codes, and its states."""
         network, renderer, readout = self._network, self._renderer, self.fitted.readout
@@ -174,7 +243,13 @@ class Drawing(EncodingEstimator):
         posteriors = {name: torch.tensor(x).to(pictures) for name, x in found.items()}
         told = network.coder.config.conditions if isinstance(network.coder, Coder) else {}
         shown = {name: readout.predict(name, codes[name]) for name in told}
-        return pictures, codes, renderer.locate(network, pictures, posteriors, asked, shown)
+        shown = {name: _preferring((known or {}).get(name), each) for name, each in shown.items()}
+        states = dict(renderer.locate(network, pictures, posteriors, asked, shown))
+        for name, values in (known or {}).items():
+            for row, value in enumerate(values):
+                if value is not None and (state := renderer.state_at(name, value)) is not None:
+                    states[name] = states[name].index_copy(0, torch.tensor([row]), state)
+        return pictures, codes, states
 
     def _drawn(self, frames: Callable[[slice], Iterator[Tensor]], n_rows: int) -> Array:
         """(N, frames, ...), from the frames of each batch."""
@@ -210,3 +285,7 @@ class Drawing(EncodingEstimator):
         names = [factor] if factor is None or isinstance(factor, str) else factor
         check_count("The number of factors", len(names))
         return [self.factor_name(name) for name in names]
+
+
+def _preferring(known: Sequence[Label | None] | None, read_off: list[Label]) -> list[Label]:
+    return [x if own is None else own for own, x in zip(known or read_off, read_off, strict=True)]

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ from unbraid.extras import needing_extra
 from unbraid.storage import atomic_write, check_writable
 from unbraid.training import isolated
 from unbraid.training.readout import Readout
+
+_FAR = 1e-3
 
 
 class _OnArrays(nn.Module):
@@ -30,6 +33,13 @@ class _OnArrays(nn.Module):
         return self.module(*(f.channels_first(x) if f.is_image else x for f, x in pairs))
 
 
+def _dtype(given: InputFormat) -> torch.dtype:
+    """float64, if a column lies so far from zero that float32 would round its values together."""
+    ends = zip(given.low, given.high, strict=True)
+    is_far = any(0 < high - low < _FAR * max(abs(low), abs(high)) for low, high in ends)
+    return torch.float64 if is_far else torch.float32
+
+
 def export_onnx(
     module: nn.Module,
     inputs: Mapping[str, InputFormat],
@@ -40,7 +50,7 @@ def export_onnx(
     check_writable(path)
     with needing_extra("export", "Exporting"):
         from onnxscript import ir
-    examples = tuple(torch.zeros(3, *each.shape, dtype=torch.float32) for each in inputs.values())
+    examples = tuple(torch.zeros(3, *each.shape, dtype=_dtype(each)) for each in inputs.values())
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)  # It reports each of torchvision's operators as missing.
@@ -59,6 +69,9 @@ def export_onnx(
         logger.setLevel(level)
     assert program is not None
     graph = program.model.graph
+    traced: list[Any] = [program.model, graph, *graph]
+    for each in traced:  # Their traces hold this machine's paths.
+        each.metadata_props.clear()
     # A group's name is the user's text, so no other value may have it.
     inner = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
     for value in inner:

@@ -37,6 +37,8 @@ class Collection:
         self.model = model = stored.model if isinstance(stored, Gallery) else stored
         if isinstance(model, Matcher):
             model.require_symmetric("The explorer")
+        for backbone in model.network_.backbones:  # What is uploaded leaves no trace on disk.
+            backbone.layer.uses_cache = False
         if not model.input_format_.is_picture:
             raise InputError("The explorer shows pictures, and this model's inputs are not.")
         self._shows_gallery = data is None

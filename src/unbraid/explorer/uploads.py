@@ -19,7 +19,7 @@ MAX_UPLOAD_PIXELS = 52_000_000
 _MAX_DEEP_PIXELS = MAX_UPLOAD_PIXELS // 4  # These are scaled in float64.
 _WHOLE_SIDE = 640
 _DOUBTS = {
-    Doubt.MORE_PAGES: "Only its first page, frame or channel is read.",
+    Doubt.MORE_PAGES: "Only its first page or frame is read.",
     Doubt.ENDS_CUT: "More than a third is cut off, to fit the model's shape.",
     Doubt.NO_CONTRAST: "Almost no contrast is left: its values are on another scale than the "
     "model's. Save it with 8 bits.",

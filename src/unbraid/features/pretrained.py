@@ -22,6 +22,7 @@ from unbraid.features.layer import Features, FirstLayer, LayerRecipe
 from unbraid.imaging import resize
 
 _CACHE_BLOCK = 256
+_WARPED_FROM = 384  # ConvNeXt's processor, which ResNets use too, squashes to this side or more.
 _PIXELS_PER_BATCH, _MAX_BATCH = 4 * 224**2, 32
 # From the names that later transformers give ViT's and DINOv2's weights, to those on the hub.
 _HUB_NAMES = {
@@ -53,7 +54,10 @@ class Pretrained(FixedFeatures):
         std: Sequence[float],
         n_components: int,
         model: Any = None,
+        kept: float | None = None,
+        is_flipped: bool = False,
     ) -> None:
+        """``kept`` is the central share of the shorter side that it sees; None squashes it all."""
         if model is None:
             library = _transformers()
             model = library.AutoModel.from_config(library.AutoConfig.for_model(**architecture))
@@ -69,6 +73,8 @@ class Pretrained(FixedFeatures):
             "size": size,
             "mean": mean,
             "std": std,
+            "kept": kept,
+            "is_flipped": is_flipped,
         }
 
     @classmethod
@@ -87,11 +93,13 @@ class Pretrained(FixedFeatures):
     @classmethod
     def named(cls, name: str, size: Sequence[int] | None, n_components: int) -> Self:
         """From the hub or a folder. Images are brought to ``size``, or else to the model's own."""
-        own, mean, std = _preprocessing(name)
+        own, mean, std, kept, is_flipped = _preprocessing(name)
         with _naming(name):
             model = _transformers().AutoModel.from_pretrained(name, trust_remote_code=False)
             architecture = json.loads(model.config.to_json_string(use_diff=False))
-            return cls(architecture, list(size or (own, own)), mean, std, n_components, model)
+            architecture = _without_paths(architecture)
+            sides, kept = list(size or (own, own)), None if size else kept
+            return cls(architecture, sides, mean, std, n_components, model, kept, is_flipped)
 
     @classmethod
     def side_to_read(cls, features: Features) -> int | None:
@@ -128,7 +136,12 @@ class Pretrained(FixedFeatures):
         mean, std = (
             images.new_tensor(self.settings[key]).view(-1, 1, 1) for key in ("mean", "std")
         )
+        if kept := self.settings["kept"]:
+            side = round(kept * min(images.shape[2:]))
+            top, left = ((each - side) // 2 for each in images.shape[2:])
+            images = images[:, :, top : top + side, left : left + side]
         colour = resize(images, self.settings["size"]).expand(-1, 3, -1, -1)
+        colour = colour.flip(1) if self.settings["is_flipped"] else colour
         return _pooled(self.tower, (colour - mean) / std)
 
 
@@ -138,12 +151,12 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except Exception as error:  # The hub's client raises its own kinds.
         raise InputError(f"Cannot use {name!r} as a vision model: {error}") from error
 
 
-def _preprocessing(name: str) -> tuple[int, list[float], list[float]]:
-    """The side that the model takes, and the mean and deviation of its pictures in 0..1."""
+def _preprocessing(name: str) -> tuple[int, list[float], list[float], float | None, bool]:
+    """The arguments of `Pretrained` that its processor's configuration gives, the side first."""
     if name.startswith("timm/") and not Path(name).is_dir():
         raise InputError(
             f"{name!r} holds weights whose architecture is in the timm package, so a stored model "
@@ -153,13 +166,28 @@ def _preprocessing(name: str) -> tuple[int, list[float], list[float]]:
         )
     with _naming(name):
         usual = _transformers().ImageProcessingMixin.get_image_processor_dict(name)[0]
-        side = usual.get("crop_size") or usual["size"]
-        side = side.get("height") or side["shortest_edge"] if isinstance(side, Mapping) else side
+        crops = usual.get("do_center_crop", True) and usual.get("crop_size")
+        side, kept = _side(crops or usual["size"]), None
+        if crops:
+            kept = min(1.0, side / _side(usual.get("size", side)))
+        elif usual.get("crop_pct") and side < _WARPED_FROM:
+            kept = usual["crop_pct"]
         mean, std = [0.0] * 3, [1.0] * 3
         if usual.get("do_normalize", True):
             mean, std = usual["image_mean"], usual["image_std"]
         white = 255 * (usual.get("rescale_factor", 1 / 255) if usual.get("do_rescale", True) else 1)
-        return side, [each / white for each in mean], [each / white for each in std]
+        mean, std = ([each / white for each in values] for values in (mean, std))
+        return side, mean, std, kept, bool(usual.get("do_flip_channel_order"))
+
+
+def _side(size: Any) -> int:
+    return int(size.get("height") or size["shortest_edge"] if isinstance(size, Mapping) else size)
+
+
+def _without_paths(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: _without_paths(each) for key, each in config.items() if key != "_name_or_path"}
 
 
 def _rename_weights(tower: Any, state: dict[str, Tensor], prefix: str, *_: object) -> None:

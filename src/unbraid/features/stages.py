@@ -17,6 +17,7 @@ from unbraid.features.resnet import WIDTHS, Trunk
 from unbraid.imaging import resize
 
 WEIGHTS = "timm/resnet18.a1_in1k"  # Apache 2.0
+_REVISION = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SIDE, _LEAST_SIDE, _STRIPES = 128, 32, 8
 
@@ -44,8 +45,8 @@ class Stripes(Descriptor):
         with needing_extra("pretrained", "A pretrained first layer"):
             from huggingface_hub import hf_hub_download
         try:
-            weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors"))
-        except OSError as error:
+            weights = load_file(hf_hub_download(WEIGHTS, "model.safetensors", revision=_REVISION))
+        except Exception as error:  # The hub's client raises its own kinds.
             raise InputError(f"Cannot download {WEIGHTS} from Hugging Face: {error}") from error
         self.trunk.load_state_dict({name: weights[name] for name in self.trunk.state_dict()})
 

@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import charset_normalizer
+import numpy as np
 
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.io import frames
 from unbraid.io.formulas import unguarded
-from unbraid.io.limits import MAX_CELLS, MAX_TABLE_BYTES, check_limit
+from unbraid.io.limits import MAX_CELLS, MAX_ROWS, MAX_TABLE_BYTES, check_limit
 from unbraid.io.spelling import tidy
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *frames.SUFFIXES)
@@ -75,8 +76,9 @@ def read_rows(
         elif path.suffix.lower() in frames.SUFFIXES:
             frame = frames.read_frame(path, encoding)
             check_limit(str(path), frame.size, MAX_CELLS, "cells")
-            grid = [[*frame.columns], *frame.map(frames.as_text).to_numpy().tolist()]
+            grid = [[*frame.columns], *frame.astype(object).map(frames.as_text).to_numpy().tolist()]
         else:
+            _check_size(path)
             grid = _split(_text(path, encoding), is_landmark, spaces)
         for number, cells in enumerate(grid, start=1):
             width = max(width, len(cells), 1)
@@ -110,23 +112,61 @@ def heading_key(heading: str) -> str:
 def _sheet(path: Path, fits: Callable[[Iterable[list[str]]], bool]) -> Iterator[list[str]]:
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-    check_limit(f"Unpacked, {path}", unpacked, MAX_TABLE_BYTES, "bytes")
+        check_limit(f"Unpacked, {path}", unpacked, MAX_TABLE_BYTES, "bytes")
+        sheets = [archive.read(x) for x in archive.namelist() if x.startswith("xl/worksheets/s")]
     import openpyxl  # It is slow to import, and few commands meet a workbook.
 
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
+    # Only its slow way of reading knows which cells are merged.
+    is_plain = not any(b"mergeCell " in each for each in sheets)
+    with closing(openpyxl.load_workbook(path, read_only=is_plain, data_only=True)) as workbook:
         shown = [each for each in workbook.worksheets if each.sheet_state == "visible"]
         sheet, *others = [each for each in shown if fits(_cells(each))] or workbook.worksheets[:1]
         if others:
             left = listing(each.title for each in others)
             message = f"Of {path}, the sheet {sheet.title!r} is read, and not {left}."
             warnings.warn(message, InputWarning, stacklevel=2)
+        if any(b"<f>" in each or b"<f " in each or b't="e"' in each for each in sheets):
+            with closing(openpyxl.load_workbook(path, read_only=True)) as formulas:
+                _check_values(sheet, formulas[sheet.title])
         yield from _cells(sheet)
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
-    for row in sheet.iter_rows(values_only=True):
-        yield ["" if cell is None else str(cell) for cell in row]
+    """A cell that is merged down a column has its value in each row."""
+    above: dict[tuple[int, int], Any] = {}
+    if sheet.parent.read_only:
+        sheet.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
+    else:
+        for block in sheet.merged_cells.ranges:
+            value = sheet.cell(block.min_row, block.min_col).value
+            above |= dict.fromkeys(block.left, value)
+    for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+        values = (above.get((number, at), cell) for at, cell in enumerate(row, start=1))
+        yield ["" if cell is None else str(cell) for cell in values]
+
+
+def _check_values(sheet: Any, formulas: Any) -> None:
+    formulas.reset_dimensions()
+    for shown, written in zip(sheet.iter_rows(), formulas.iter_rows(), strict=False):
+        for cell, formula in zip(shown, written, strict=False):
+            if cell.data_type == "e":
+                raise ValueError(f"cell {cell.coordinate} holds the error {cell.value}")
+            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise ValueError(
+                    f"cell {formula.coordinate} has a formula with no stored value; open it in a "
+                    "spreadsheet, and save it again"
+                )
+
+
+def _check_size(path: Path) -> None:
+    """By counting line ends and separators, which takes no memory."""
+    counts = np.zeros(256, np.int64)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            counts += np.bincount(np.frombuffer(block, np.uint8), minlength=256)
+    n_rows = int(counts[[*b"\n\r"]].max())
+    check_limit(str(path), n_rows, MAX_ROWS, "rows")
+    check_limit(str(path), n_rows + int(counts[[*b",;\t|"]].max()), MAX_CELLS, "cells")
 
 
 def _text(path: Path, encoding: str | None) -> str:
@@ -169,7 +209,16 @@ def _split(text: str, is_landmark: Callable[[str], bool], spaces: bool) -> Itera
     widths = [len(row) for row in islice(rows(best), _ROWS_TRIED) if row]
     if spaces and 2 * widths.count(1) >= len(widths):
         best = max(best, " ", key=landmarks)
-    return rows(best)
+    return _closed(rows(best), best)
+
+
+def _closed(rows: Iterable[list[str]], separator: str) -> Iterator[list[str]]:
+    """A quote that is never closed takes the rows after it for part of its cell."""
+    for number, row in enumerate(rows, start=1):
+        lines = (line for cell in row if "\n" in cell for line in cell.splitlines()[1:])
+        if any(line.count(separator) >= len(row) - 1 > 0 for line in lines):
+            raise ValueError(f"row {number} opens a quote that takes in the rows after it")
+        yield row
 
 
 def _landmarks(rows: Iterable[list[str]], is_landmark: Callable[[str], bool]) -> int:

@@ -18,19 +18,22 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngInfo
 
+from unbraid.io.colour import as_seen
 from unbraid.io.images import MAX_PIXELS, Opened, Picture, opening
 
 Result = TypeVar("Result")
 
 CROP_MARK = "unbraid crop"  # the key of a text in a PNG
-_DAMAGE = (
+DAMAGE = (
     *(OSError, ValueError, SyntaxError, TypeError, OverflowError, LookupError),
     *(RuntimeError, EOFError, struct.error, zlib.error, tifffile.TiffFileError),
 )
 _MIN_KEPT = 2 / 3  # of a picture, when it is cropped to shape
 _MIN_LEVELS = 16
-_OUTLIERS = 0.001  # of the pixels, at each end
+_SPOT, _OUTLIERS = 32, (0.001, 0.02)  # at each end: so many pixels, within these shares of all
+_CHANNEL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [1, 0, 1], [0, 1, 1]])
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,20 @@ class Region:
         """Whole pixels, (height, width)."""
         return max(1, round(self.height)), max(1, round(self.width))
 
+    @property
+    def corners(self) -> tuple[float, ...]:
+        """Left, top, right and bottom, before it is turned."""
+        across, down = self.width / 2, self.height / 2
+        return self.x - across, self.y - down, self.x + across, self.y + down
+
+    @property
+    def matrix(self) -> tuple[float, ...]:
+        """From a place in the rectangle to that in the image, row by row."""
+        (height, width), cos, sin = self.size, math.cos(self.angle), math.sin(self.angle)
+        left = self.x - (cos * width - sin * height) / 2
+        top = self.y - (sin * width + cos * height) / 2
+        return cos, -sin, left, sin, cos, top
+
     def cut(self, image: Image.Image) -> Image.Image:
         """The rectangle, upright. What lies outside the image is black."""
         if not (0 <= self.x <= image.width and 0 <= self.y <= image.height):
@@ -103,12 +120,8 @@ class Region:
             )
         if max(self.size) > 4 * max(image.size):
             raise ValueError("its region is several times as large as the image")
-        (height, width), cos, sin = self.size, math.cos(self.angle), math.sin(self.angle)
-        left = self.x - (cos * width - sin * height) / 2
-        top = self.y - (sin * width + cos * height) / 2
-        matrix = (cos, -sin, left, sin, cos, top)
         return image.transform(
-            (width, height), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC
+            self.size[::-1], Image.Transform.AFFINE, self.matrix, Image.Resampling.BICUBIC
         )
 
 
@@ -128,7 +141,7 @@ def each(
             reasons[row] = "not an image"
         except Image.DecompressionBombError:
             reasons[row] = f"more than the limit of {max_pixels:,} pixels"
-        except _DAMAGE as error:
+        except DAMAGE as error:
             reasons[row] = str(getattr(error, "strerror", None) or error)
     return results, reasons
 
@@ -151,12 +164,18 @@ def upright_size(opened: Opened, region: Region | None) -> tuple[int, int]:
     return opened.size if region is None else region.size
 
 
+def frame(opened: Opened, _: Region | None) -> tuple[int, int, int]:
+    """Its upright height and width, and the orientation that gave them."""
+    return *opened.size, opened.orientation
+
+
 def extent(opened: Opened, _: Region | None) -> NDArray[np.float64]:
     """A deep picture's least value, its ends without outliers, and its greatest; or else NaN."""
-    values = _without_alpha(opened.samples())[0] if opened.is_deep else np.empty(0)
-    if not len(values := values[np.isfinite(values)]):
+    values = _without_alpha(opened)[0] if opened.is_deep else np.empty(0)
+    if values.dtype == np.uint8 or not len(values := values[np.isfinite(values)]):
         return np.full(4, np.nan)
-    shares = [0, _OUTLIERS, 1 - _OUTLIERS, 1]
+    outliers = np.clip(_SPOT / math.prod(opened.size), *_OUTLIERS)
+    shares = [0, outliers, 1 - outliers, 1]
     return np.asarray(np.quantile(values, shares, method="nearest"), float)
 
 
@@ -164,6 +183,21 @@ def whole(opened: Opened, region: Region | None, rules: Rules) -> NDArray[np.uin
     """At its own size, and grey only if the file is."""
     image = _eight_bit(opened, rules)
     return np.asarray(_visible(image, region, Image.getmodebase(image.mode) != "L"))
+
+
+def crop_file(opened: Opened, region: Region | None, rules: Rules) -> bytes:
+    """A PNG of `whole`, with the time that it was taken and the mark of a crop."""
+    mark, exif = PngInfo(), Image.Exif()
+    mark.add_text(CROP_MARK, "")
+    if isinstance(taken := _taken(opened), str):
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
+    image = Image.fromarray(whole(opened, region, rules))
+    image.save(buffer := io.BytesIO(), "png", pnginfo=mark, exif=exif)
+    return buffer.getvalue()
+
+
+def _taken(opened: Opened) -> object:
+    return opened.header.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
 
 
 def of_area(opened: Opened, region: Region | None, side: int, rules: Rules) -> NDArray[np.uint8]:
@@ -179,8 +213,7 @@ def at_area(image: Image.Image, side: int) -> NDArray[np.uint8]:
 
 def capture_time(opened: Opened, _: Region | None) -> float | None:
     """In seconds, by the camera's own clock."""
-    taken = opened.image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-    if not isinstance(taken, str):
+    if not isinstance(taken := _taken(opened), str):
         return None
     return datetime.strptime(taken[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()
 
@@ -218,29 +251,37 @@ def _lacks_contrast(pixels: NDArray[np.uint8]) -> bool:
 
 
 def _eight_bit(opened: Opened, rules: Rules) -> Image.Image:
-    if not opened.is_deep or (opened.is_deep_colour and rules.pixel_range is None):
-        return ImageOps.exif_transpose(opened.image)
-    values, alpha = _without_alpha(opened.samples())
-    pixels = _levels(values, rules.pixel_range)
-    if opened.is_inverted and rules.pixel_range is not None:
-        pixels = 255 - pixels
-    return Image.fromarray(pixels if alpha is None else np.dstack([pixels, _levels(alpha, None)]))
+    is_plain = opened.is_deep_colour and rules.pixel_range is None and not opened.has_channels
+    if is_plain or not opened.is_deep:
+        return opened.upright
+    values, alpha = _without_alpha(opened)
+    pixels = _levels(values, None if values.dtype == np.uint8 else rules.pixel_range)
+    pixels = 255 - pixels if opened.is_inverted else pixels
+    if opened.has_channels:  # Each in a colour of its own, as a microscope's viewer shows them.
+        colours = np.resize(_CHANNEL_COLOURS, (pixels.shape[2], 3))
+        pixels = (pixels @ (colours / np.maximum(colours.sum(0), 1))).round().astype(np.uint8)
+    image = Image.fromarray(pixels if alpha is None else np.dstack([pixels, _levels(alpha, None)]))
+    image.info["icc_profile"] = opened.header.info.get("icc_profile")
+    return image
 
 
-def _without_alpha(samples: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    has_alpha = samples.shape[2:] in ((2,), (4,))
+def _without_alpha(opened: Opened) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    samples = opened.samples()
+    has_alpha = samples.shape[2:] in ((2,), (4,)) and not opened.has_channels
     return (samples[..., :-1], samples[..., -1]) if has_alpha else (samples, None)
 
 
 def _levels(values: NDArray[Any], ends: tuple[float, float] | None) -> NDArray[np.uint8]:
     """NaN, which marks a gap in a measurement, shows black."""
-    black, white = ends or (0, 1 if values.dtype.kind == "f" else 65535)
+    black, white = ends or (
+        0,
+        1 if values.dtype.kind == "f" else 255 if values.dtype == np.uint8 else 65535,
+    )
     scaled = (values.astype(np.float64).clip(black, white) - black) / ((white - black) / 255)
     return np.asarray(np.nan_to_num(scaled, copy=False).round(), np.uint8)
 
 
 def _visible(image: Image.Image, region: Region | None, colour: bool | None) -> Image.Image:
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = as_seen(image)
     image = image.convert("L" if colour is False or image.mode == "L" else "RGB")
     return image if region is None else region.cut(image)

@@ -1,16 +1,19 @@
 """The images below a folder, and the labels that their paths or metadata give."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.io import layouts
+from unbraid.io.boxes import box_columns
 from unbraid.io.dataset import Dataset
 from unbraid.io.decoding import Files
 from unbraid.io.images import heif_format
@@ -93,11 +96,24 @@ def metadata_of(
     return (replace(data, skipped=skipped), pd.concat(tables)) if tables else (data, None)
 
 
+def has_boxes(data: Dataset, folder: Path) -> bool:
+    """Whether a table of metadata starts by naming some."""
+    for path in (folder / name for name in data.skipped if Path(name).name in METADATA[:2]):
+        with path.open(errors="ignore") as file:
+            if box_columns(re.findall(r"\w+", file.readline(4096))):
+                return True
+    return False
+
+
 def labelled_by_sub_folder(data: Dataset, factor: str) -> Dataset:
     depth = layouts.labelling_depth(data.names, factor)
     levels = (name.split("/")[depth:-1] for name in data.names)
-    labels = [tidy(level[0]) if level else None for level in levels]
-    return replace(data, labels=pd.DataFrame({factor: labels})) if any(labels) else data
+    labels: Any = [tidy(level[0]) if level else None for level in levels]
+    return (
+        replace(data, labels=data.labels.assign(**{factor: labels}), listed=None)
+        if any(labels)
+        else data
+    )
 
 
 def _names_below(folder: Path, prefix: str = "") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Tables whose cells have types: Parquet and JSON Lines."""
+"""Tables whose cells have types: Parquet, and JSON records."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ import pandas as pd
 from unbraid.extras import needing_extra
 from unbraid.io.limits import MAX_ARRAY_BYTES, MAX_TABLE_BYTES, check_limit
 
-SUFFIXES = (".jsonl", ".parquet")
+SUFFIXES = (".json", ".jsonl", ".parquet")
 
 
 def read_frame(path: Path, encoding: str | None) -> pd.DataFrame:
@@ -35,12 +35,18 @@ def _parquet(path: Path) -> pd.DataFrame:
     n_values = sum(each.column(i).num_values for each in groups for i in range(each.num_columns))
     size = max(8 * n_values, sum(each.total_byte_size for each in groups))
     check_limit(f"Unpacked, {path}", size, MAX_ARRAY_BYTES, "bytes")
-    return pd.read_parquet(path, engine="pyarrow")
+    return pd.read_parquet(
+        path, engine="pyarrow", dtype_backend="numpy_nullable"
+    )  # whole numbers stay so
 
 
 def _json_lines(path: Path, encoding: str | None) -> pd.DataFrame:
     """Not ``pandas.read_json``, which makes dates and numbers of labels."""
     check_limit(str(path), path.stat().st_size, MAX_TABLE_BYTES, "bytes")
+    if path.suffix.lower() == ".json":
+        if not isinstance(listed := json.loads(path.read_text(encoding or "utf-8-sig")), list):
+            raise ValueError("it is neither a list of records nor annotations of a known kind")
+        return pd.DataFrame([{**each} for each in listed], dtype=object)
     records = []
     for number, line in enumerate(path.read_text(encoding or "utf-8-sig").split("\n"), start=1):
         try:

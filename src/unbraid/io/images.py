@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from unbraid.extras import needing_extra
 
@@ -27,12 +27,22 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _ORIENTATION_TAG = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Opened:
     """A picture that Pillow has opened."""
 
     is_inverted = False  # whether zero stands for white in `samples`
+    has_channels = False  # whether `samples` are measurements side by side, and no colour or alpha
 
     def __init__(self, image: Image.Image, file: IO[bytes] | None = None) -> None:
         self._image, self._file = image, file
@@ -42,11 +52,27 @@ class Opened:
         return self._image
 
     @property
+    def header(self) -> Image.Image:
+        """What has its profile and EXIF."""
+        return self.image
+
+    @property
+    def orientation(self) -> int:
+        """As in EXIF. Pillow turns a TIFF upright itself."""
+        found = 1 if self.image.format == "TIFF" else self.image.getexif().get(_ORIENTATION_TAG)
+        return found if isinstance(found, int) else 1
+
+    @property
+    def upright(self) -> Image.Image:
+        """Not by ``exif_transpose``, which writes the EXIF again, and fails on any odd tag."""
+        image, turn = self.image, _TURNS.get(self.orientation)
+        return image if turn is None else image.transpose(turn)
+
+    @property
     def size(self) -> tuple[int, int]:
-        """(height, width) when upright. Pillow gives that of a TIFF upright already."""
+        """(height, width) when upright."""
         image = self.image
-        turns = image.format != "TIFF" and image.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS
-        return image.size if turns else (image.height, image.width)
+        return image.size if self.orientation in _SIDEWAYS else (image.height, image.width)
 
     @property
     def has_more(self) -> bool:
@@ -68,8 +94,8 @@ class Opened:
     def samples(self) -> NDArray[Any]:
         """The values of a deep picture, upright: (H, W), or (H, W, C) with any alpha last."""
         if self._file and self.is_deep_colour:
-            return _upright(_by_opencv(self._file), self.image.getexif().get(_ORIENTATION_TAG, 1))
-        return np.asarray(ImageOps.exif_transpose(self.image))
+            return _upright(_by_opencv(self._file), self.orientation)
+        return np.asarray(self.upright)
 
 
 class _ScientificTiff(Opened):
@@ -81,6 +107,15 @@ class _ScientificTiff(Opened):
         self._is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB
         self.is_deep, self.is_deep_colour = True, self._is_colour and page.dtype == np.uint16
         self.is_inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        self.has_channels = _has_channels(page)
+
+    @property
+    def header(self) -> Image.Image:
+        tags, header = self._page.tags, Image.new("L", (1, 1))
+        header.info["icc_profile"] = tags.valueof("InterColorProfile")
+        if self._page.resolutionunit == tifffile.RESUNIT.INCH and "XResolution" in tags:
+            header.info["dpi"] = self._page.resolution
+        return header
 
     @property
     def image(self) -> Image.Image:
@@ -93,10 +128,12 @@ class _ScientificTiff(Opened):
 
     @property
     def has_more(self) -> bool:
-        return self._has_more or self._page.samplesperpixel > self._n_channels
+        return self._has_more
 
     @property
     def _n_channels(self) -> int:
+        if self.has_channels:
+            return self._page.samplesperpixel
         is_alpha = [kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in self._page.extrasamples]
         return (3 if self._is_colour else 1) + any(is_alpha[:1])
 
@@ -106,7 +143,7 @@ class _ScientificTiff(Opened):
         if not (has_codec and page.predictor in codecs.UNPREDICTORS):  # LZW, above all.
             if self._is_colour:
                 return _by_opencv(self._source)  # It turns a TIFF upright itself.
-            return np.asarray(ImageOps.exif_transpose(self.image))
+            return np.asarray(self.upright)
         # The axes are planes, depth, rows, columns and channels.
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         values = np.concatenate([*planes], axis=-1)[..., : self._n_channels]
@@ -144,11 +181,18 @@ def _scientific_tiff(file: IO[bytes], max_pixels: int) -> Opened | None:
     pages, kinds = tifffile.TiffFile(file).pages, tifffile.PHOTOMETRIC
     page = pages.first
     is_plain = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
-    if not is_plain or page.dtype is None or page.dtype in (np.uint8, np.bool_):
+    is_usual = page.dtype in (np.uint8, np.bool_) and not _has_channels(page)
+    if not is_plain or page.dtype is None or is_usual:
         return None
     if page.size > max_pixels * min(page.samplesperpixel, 4):
         raise Image.DecompressionBombError
     return _ScientificTiff(page, pages.is_multipage, file)
+
+
+def _has_channels(page: tifffile.TiffPage) -> bool:
+    """Whether it has more than grey or colour, and what is more is not marked as alpha."""
+    count = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
+    return page.samplesperpixel > count + any(page.extrasamples[:1])
 
 
 def _by_opencv(file: IO[bytes]) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from unbraid.errors import InputError
 MAX_ARRAY_BYTES = 16 * 2**30  # once unpacked into memory
 MAX_HEADER_BYTES = 10_000  # of a NumPy array
 MAX_TABLE_BYTES = 512 * 2**20  # once unpacked
+MAX_ROWS = 10_000_000
 MAX_CELLS = 60_000_000  # rows, times the widest row
 
 

@@ -53,6 +53,25 @@ class NameIndex:
             self.absent |= {c: "in a table, but not in the data" for c in found if found[c] < 0}
         return [found[cell] for _, cell in cells]
 
+    def nearest(self, cell: str, annotation: Path) -> str:
+        """A cell that names the image of a file of annotations, which lies in or beside its folder.
+
+        Such a file often has a bare name, or the one that the image had when it was labelled.
+        """
+        name, folder = _ends(_slashed(cell))[-1], _folded(os.path.abspath(annotation.parent))  # noqa: PTH100
+        own = folder.removeprefix(self._root).replace("/labels", "/images").lstrip("/")
+        tried = [f"{own}/{x}".lstrip("/") for x in (cell, name)] + [cell, name]
+        tried += [f"{own}/{annotation.stem}".lstrip("/"), annotation.stem]
+        tried += [f"{annotation.parent.name}/{name}"]
+        return next((each for each in tried if self._find(each) >= 0), cell)
+
+    def share_found(self, cells: Sequence[str]) -> float:
+        some = cells[:: 1 + len(cells) // 50]
+        ends = (_ends(_slashed(cell)) if cell else () for cell in some)
+        return sum(any(self._find(end) != ABSENT for end in each) for each in ends) / (
+            len(some) or 1
+        )
+
     def _find(self, cell: str) -> int:
         for spelling in (cell, _slashed(cell)):
             if spelling in self._by_name:

@@ -41,7 +41,7 @@ _MAX_MEASURED = 10_000
 _MAX_OUTLIER_STRETCH = 4
 _USUAL_WHITES = (1.0, 255.0, 65535.0)
 _DOUBTS = {
-    Doubt.MORE_PAGES: "Only the first page, frame or channel is read of {}. To use the others, "
+    Doubt.MORE_PAGES: "Only the first page or frame is read of {}. To use the others, "
     "save each as a file of its own, or all as an array.",
     Doubt.ENDS_CUT: "More than a third is cut off {}, to fit the shape {size}. To keep all of "
     "each, fit with pad=True.",
@@ -139,18 +139,10 @@ def unreadable(pictures: Sequence[Picture], reasons: dict[int, str], can_skip: b
     return InputError(f"Cannot read these images:{lines}{hint}")
 
 
-def colour_profile(picture: Picture) -> bytes | None:
-    """That of an RGB file, which says what colours its values stand for."""
-    found, _ = decoding.each([picture], lambda each, _: (each.image.mode, each.image.info))
-    return next((info.get("icc_profile") for mode, info in found if mode.startswith("RGB")), None)
-
-
-def as_png(pixels: NDArray[np.uint8], profile: bytes | None = None) -> bytes:
+def as_png(pixels: NDArray[np.uint8]) -> bytes:
     """One picture, (H, W), (H, W, 1) or (H, W, 3), as a file's bytes."""
     grey = pixels.shape[2:] == (1,)
-    Image.fromarray(pixels[..., 0] if grey else pixels).save(
-        buffer := io.BytesIO(), format="png", icc_profile=profile
-    )
+    Image.fromarray(pixels[..., 0] if grey else pixels).save(buffer := io.BytesIO(), format="png")
     return buffer.getvalue()
 
 

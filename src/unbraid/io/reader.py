@@ -13,9 +13,10 @@ import pandas as pd
 
 from unbraid.errors import InputError, InputWarning, check_choice, listing
 from unbraid.io import arrays, cells, folders, pictures
+from unbraid.io.annotations import CATEGORY, annotations_among, read_annotations
 from unbraid.io.dataset import Dataset
-from unbraid.io.decoding import Rules
-from unbraid.io.label_files import read_labels, read_labels_in_order
+from unbraid.io.decoding import Region, Rules
+from unbraid.io.label_files import INDIVIDUAL, read_labels, read_labels_in_order
 from unbraid.io.labels import Label, check_placeholders, is_among
 from unbraid.io.names import NameIndex
 from unbraid.io.pair_files import read_pairs
@@ -58,8 +59,10 @@ def read(
         A folder of images, one image, an array file (``.npz``, ``.npy``, ``.mat`` or IDX), a
         folder of IDX files, or a table of vectors.
     labels
-        A table with a column of file names and a column per factor, or one array of labels. By
-        default a folder's ``metadata`` table, or the IDX file of labels beside one of images.
+        A table with a column of file names and a column per factor, or one array of labels. Or
+        annotations, as a file or a folder: COCO, MegaDetector, LabelMe, Pascal VOC or YOLO. By
+        default a folder's ``metadata`` table or its annotations, or the IDX file of labels beside
+        one of images.
     pattern
         The labels' places in each path, such as ``'{identity}/{_}_{pose}.png'``. Files that do
         not fit are left out, with a warning.
@@ -82,7 +85,8 @@ def read(
     box, box_format
         Four columns of the labels that give a part of an image, a crop for each row: two corners
         (``"xyxy"``), the top left corner and the size (``"xywh"``), or the centre and the size
-        (``"cxcywh"``). By default ``"xywh"`` if the third is a width by its name, else ``"xyxy"``.
+        (``"cxcywh"``). By default their names tell. Columns with a box's names, or one such as
+        ``bbox`` with four numbers in each cell, are used unasked.
     landmarks
         Columns of x, y, x, y and so on. Each image is centred on these points, scaled by their
         spread, and turned so that the second lies straight to the right of the first.
@@ -144,7 +148,7 @@ def survey(
     path, subject, cropping = Path(source), subject or FOLDER_FACTOR, Cropping.asked(**regions)
     factors = [factors] if isinstance(factors, str) else factors
     columns = [columns] if isinstance(columns, str) else columns
-    find_labels = labels is None and pattern is None and (bool(cropping) or factors != [])
+    find_labels = labels is None and pattern is None and (cropping.is_asked or factors != [])
     with cells.reading(path):
         data = _open(path, subject, factors or [], columns, encoding, find_labels)
 
@@ -153,15 +157,22 @@ def survey(
         if folder is None:
             raise InputError(f"A pattern names the parts of file paths, and {path} has none.")
         data = folders.labelled_by_pattern(data, pattern)
-    table, several = None, cropping is not None
+    index, table = NameIndex(data.names, folder, skip_absent=skip_bad), None
+    marked = annotations_among(path, [*data.skipped], data.names) if path.is_dir() else []
     if labels is not None:
-        index = NameIndex(data.names, folder, skip_absent=skip_bad)
-        table = _labels(data, Path(labels), index, subject, encoding, several)
-        data = replace(data, skipped=data.skipped | index.absent)
-    elif folder is not None and find_labels:
+        table = _labels(data, Path(labels), index, subject, encoding, cropping.is_asked)
+    elif (
+        folder is not None and pattern is None and (find_labels or folders.has_boxes(data, folder))
+    ):
         data, table = folders.metadata_of(
-            data, folder, encoding, skip_absent=skip_bad, several=several
+            data, folder, encoding, skip_absent=skip_bad, several=cropping.is_asked
         )
+    if marked and table is None:
+        table = read_annotations(marked, index, subject)
+    elif marked and table is not None and not cropping.within([*table]):
+        message = f"The boxes in {listing(map(str, marked), 3)} are not used, since a table is."
+        warnings.warn(f"{message} To crop by them, use `unbraid crop`.", InputWarning, stacklevel=3)
+    data = replace(data, skipped=data.skipped | index.absent)
     if table is not None:
         data = _labelled(*_as_reviewed(data, table, subject))
     if pairs is not None:
@@ -169,10 +180,14 @@ def survey(
         usual = one_spelling([subject], [*known])[subject]
         listed = read_pairs(Path(pairs), index, [usual, *known], encoding)
         data = replace(data, pairs=listed, skipped=data.skipped | index.absent)
-    if folder is not None and find_labels and table is None and subject not in data.pairs:
-        data = folders.labelled_by_sub_folder(data, subject)
-    if cropping is not None:
-        data = _cropped(data, cropping)
+    if region := cropping.within([*data.labels] if folder else []):
+        data = _cropped(data, region)
+    says_nothing = find_labels if table is None else not {*data.labels} - {CATEGORY}
+    if folder is not None and says_nothing and subject not in data.pairs:
+        by_folder = folders.labelled_by_sub_folder(data, subject)
+        is_told = subject in by_folder.labels and by_folder.labels[subject].nunique() > 1
+        by_kind = replace(data, labels=data.labels.rename(columns={CATEGORY: subject}))
+        data = by_kind if region and not is_told else by_folder
     data = data.with_factors(factors)
     return data if unknown is None else _with_unknown(data, unknown)
 
@@ -232,7 +247,9 @@ def _labels(
     data: Dataset, path: Path, index: NameIndex, subject: str, encoding: str | None, several: bool
 ) -> pd.DataFrame:
     """Indexed by row of the data."""
-    table = None
+    table, inside = None, sorted(path.rglob("*.*")) if path.is_dir() else [path]
+    if data.files and (marked := annotations_among(Path(), [*map(str, inside)], data.names)):
+        return read_annotations(marked, index, subject)
     if arrays.is_single_array(path):
         if data.files is not None:
             raise InputError(f"{path} does not say which file each label is of. Give a table.")
@@ -241,6 +258,7 @@ def _labels(
     elif all(name == str(row) for row, name in enumerate(data.names)):
         table = read_labels_in_order(path, len(data), subject, encoding)
     table = read_labels(path, index, encoding, several=several) if table is None else table
+    table = table.rename(columns={INDIVIDUAL: subject})
     if both := [name for name in table if name in data.labels]:
         raise InputError(f"{path} gives {listing(both)}, which the data already has.")
     return table
@@ -291,11 +309,15 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
     if data.files is None:
         raise InputError("Boxes and landmarks crop image files, and this is an array file.")
     regions = cropping.regions(data.labels, [Path(file) for file in data.files])
-    if not (found := [region for region in regions if region]):
+    if not (found := [region for region in regions if isinstance(region, Region)]):
         raise InputError(f"No image has values for {listing(cropping.columns)}.")
-    absent = [name for name, region in zip(data.names, regions, strict=True) if not region]
-    data = data.without(dict.fromkeys(absent, "no box or landmarks"))
-    labels = data.labels.drop(columns=list(cropping.columns))
+    data = data.without(
+        {n: x for n, x in zip(data.names, regions, strict=True) if isinstance(x, str)}
+    )
+    unused = [
+        name for name in data.labels.columns if name.casefold() in ("confidence", "conf", "score")
+    ]
+    labels = data.labels.drop(columns=[*cropping.used(data.labels.columns), *unused])
     return replace(data, labels=labels, files=found, rules=Rules(cropped=True))
 
 

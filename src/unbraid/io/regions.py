@@ -1,8 +1,8 @@
 """The part of each picture to keep, from a box or from landmarks in the labels."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from unbraid.errors import InputError, InputWarning, check_choice, listing
-from unbraid.io.decoding import Region, upright_size
+from unbraid.io.boxes import box_columns, size_columns
+from unbraid.io.decoding import Region, frame, upright_size
 from unbraid.io.labels import as_numbers
 from unbraid.io.pictures import measured
 
@@ -25,7 +26,7 @@ class Cropping:
     """Which columns of the labels give each image's region, and how. See `unbraid.read`."""
 
     columns: Sequence[str]
-    layout: str  # one of the box formats, or "landmarks"
+    layout: str | None  # one of the box formats, or "landmarks"; None until `within`
     margin: float
     unit: str | None  # pixels, though the user has not said so
 
@@ -37,11 +38,9 @@ class Cropping:
         landmarks: Sequence[str] | None = None,
         margin: float = 0.0,
         box_unit: str | None = None,
-    ) -> "Cropping | None":
+    ) -> "Cropping":
         unit = box_unit
-        if box is None and landmarks is None and box_format is None and not (margin or unit):
-            return None
-        if (box is None) == (landmarks is None) or (box is None and box_format is not None):
+        if landmarks is not None and (box is not None or box_format is not None):
             raise InputError("To crop, give either box, with any box_format, or landmarks.")
         check_choice("box_unit", unit or "pixels", _WHOLE_SIDE)
         if not -0.5 < margin < 10:
@@ -53,33 +52,70 @@ class Cropping:
                     f"got {landmarks!r}."
                 )
             return cls(landmarks, "landmarks", margin, unit)
-        if box is None or isinstance(box, str) or len(box) != 4:
-            raise InputError(f"box must list four columns; got {box!r}.")
-        is_size = box[2].casefold().endswith(("w", "width"))
-        box_format = box_format or ("xywh" if is_size else "xyxy")
-        check_choice("box_format", box_format, BOX_FORMATS)
-        return cls(box, box_format, margin, unit)
+        box = [box] if isinstance(box, str) else box
+        if box is not None and len(box) not in (1, 4):
+            raise InputError(
+                f"box must list four columns, or one that has four numbers; got {box!r}."
+            )
+        check_choice("box_format", box_format or "xyxy", BOX_FORMATS)
+        return cls(box or (), box_format, margin, unit)
 
-    def regions(self, labels: pd.DataFrame, files: Sequence[Path]) -> list[Region | None]:
-        """One for each file, or None where all its cells are empty."""
+    @property
+    def is_asked(self) -> bool:
+        return self != Cropping((), None, 0.0, None)
+
+    def within(self, headings: Sequence[str]) -> "Cropping | None":
+        """With the columns in their order and the layout known, by their names where those tell."""
+        named = box_columns(self.columns or headings) if self.layout != "landmarks" else None
+        if not (self.columns or named):
+            if self.is_asked:
+                raise InputError("To crop, give either box, with any box_format, or landmarks.")
+            return None
+        if named and self.layout in (None, named.layout):
+            return replace(self, columns=named.columns, layout=named.layout)
+        columns = self.columns or (named.columns if named else ())
+        is_size = len(columns) == 1 or columns[2].casefold().endswith(("w", "width"))
+        return replace(self, columns=columns, layout=self.layout or ("xywh" if is_size else "xyxy"))
+
+    def used(self, headings: Iterable[str]) -> list[str]:
+        """Its columns, and then any that give the size of the whole picture."""
+        return [*self.columns, *size_columns(x for x in headings if x not in self.columns)]
+
+    def regions(self, labels: pd.DataFrame, files: Sequence[Path]) -> list[Region | str]:
+        """One for each file, or why it has none."""
         for name in self.columns:
             check_choice("column", name, list(labels))
-        cells = np.column_stack([as_numbers(name, labels[name]) for name in self.columns])
-        cells = self._in_pixels(cells, files)
-        shapes = self._aligned(cells) if self.layout == "landmarks" else self._boxes(cells)
-        absent = np.asarray(np.isnan(cells).all(1))
-        if (wrong := ~absent & ~(shapes[:, 2:4] >= 1).all(1)).any():
+        table = labels[[*self.columns]].astype("string")
+        if len(self.columns) == 1:
+            table = (
+                table.iloc[:, 0].str.strip("[]() ").str.split(r"[\s,;]+", expand=True, regex=True)
+            )
+            table = table.reindex(columns=range(4))
+        cells = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        sizes = [
+            as_numbers(name, labels[name])
+            for name in self.used(labels.columns)[len(self.columns) :]
+        ]
+        shapes = self._aligned if self.layout == "landmarks" else self._boxes
+        if sizes and not self.unit:
+            found = _as_labelled(shapes(cells), np.column_stack(sizes), files)
+        else:
+            found = shapes(self._in_pixels(cells, files))
+        absent = np.asarray(table.isna().all(axis=1))
+        wrong = ~absent & ~((found[:, 2:4] >= 1).all(1) & np.isfinite(found).all(1))
+        if 2 * wrong.sum() > (~absent).sum():
             names = [files[row].name for row in np.flatnonzero(wrong).tolist()]
             raise InputError(
                 f"Read as {self.layout}, {listing(self.columns)} have gaps or mark less than a "
                 f"pixel for {listing(names, limit=3)}. Give pixels or box_unit='fraction', and "
-                "check box_format."
+                "check box_format. Numbers take a point for decimals, and no units."
             )
-        shapes[:, 2:4] *= 1 + 2 * self.margin
-        return [
-            None if is_absent else Region(file, *shape)
-            for file, shape, is_absent in zip(files, shapes.tolist(), absent, strict=True)
-        ]
+        found[:, 2:4] *= 1 + 2 * self.margin
+        reasons = np.where(
+            absent, "no box or landmarks", np.where(wrong, "its box marks nothing", "")
+        )
+        rows = zip(files, found.tolist(), reasons.tolist(), strict=True)
+        return [why or Region(file, *shape) for file, shape, why in rows]
 
     def _in_pixels(self, cells: NDArray[np.float64], files: Sequence[Path]) -> NDArray[np.float64]:
         whole, known = _WHOLE_SIDE[self.unit or "pixels"], cells[~np.isnan(cells)]
@@ -87,7 +123,7 @@ class Cropping:
             return cells
         # A file with no size fails later, with its own reason.
         sizes = np.array([size or (1000, 1000) for size in measured(files, upright_size)])
-        sides = np.tile(sizes[:, ::-1], len(self.columns) // 2)
+        sides = np.tile(sizes[:, ::-1], cells.shape[1] // 2)
         likely = "pixels" if known.max() > 125 else "percent" if known.max() > 2 else "fraction"
         if whole is None and likely == "percent":  # Small pictures have small boxes.
             is_outside = (cells > 1.1 * sides).any(1).mean() > 0.25
@@ -114,3 +150,25 @@ class Cropping:
         side = _LANDMARK_ROOM * points.std(1)
         centre, angle = points.mean(1), np.angle(points[:, 1] - points[:, 0])
         return np.column_stack([centre.real, centre.imag, side, side, angle])
+
+
+def _as_labelled(
+    shapes: NDArray[np.float64], sizes: NDArray[np.float64], files: Sequence[Path]
+) -> NDArray[np.float64]:
+    """Regions of pictures that had these widths and heights, in the upright files as they are.
+
+    A tool that ignored a file's orientation shows it by the size that it gives.
+    """
+    shapes = shapes.copy()
+    for shape, size, found in zip(shapes, sizes, measured(files, frame), strict=True):
+        if found is None or not (size > 0).all():
+            continue
+        *upright, orientation = found
+        extent = np.array(upright[::-1], float)
+        is_fraction = size.max() > 1 and shape[:4].max() <= 1
+        centre, sides = (shape[at : at + 2] / (1 if is_fraction else size) for at in (0, 2))
+        if orientation >= 5 and (size[0] - size[1]) * (extent[0] - extent[1]) < 0:
+            flipped = np.array([orientation in (6, 7), orientation in (7, 8)])
+            centre, sides = np.where(flipped, 1 - centre[::-1], centre[::-1]), sides[::-1]
+        shape[:4] = np.concatenate([centre * extent, sides * extent])
+    return shapes.round(6)  # A box of whole pixels is then cut, not resampled.

@@ -25,6 +25,7 @@ _NUMBERED = re.compile(r"(.*\D|)\d+", re.DOTALL)
 _METADATA = re.compile(r"(image[ _.])?metadata[ _.]", re.IGNORECASE)  # as CellProfiler heads it
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _MAX_LABEL_VALUES = 12
+_LONG_VECTOR = 8  # So many numbered columns are a vector, whatever stands beside them.
 
 
 def read_vectors(
@@ -63,16 +64,36 @@ def _table(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool]:
     """Indexed by row number, and whether the file has headings."""
     if path.suffix.lower() in frames.SUFFIXES:
         frame = frames.read_frame(path, encoding)
-        spread = [_spread(path, name, frame[name]) for name in frame.columns] or [frame]
-        return pd.concat(spread, axis=1).set_axis(frame.index + 1), True
-    header, body = _header_and_body(read_rows(path, encoding, _looks_numeric, n_landmarks=2))
+        return _with_lists_spread(path, frame.set_axis(frame.index + 1)), True
+    rows = read_rows(path, encoding, lambda x: _looks_numeric(x) or _is_list(x), n_landmarks=2)
+    has_lists = len(rows) > 1 and any(map(_is_list, rows[1].cells))
+    header, body = (rows[0], rows[1:]) if has_lists else _header_and_body(rows)
     if not body:
         return pd.DataFrame(), False
     places = ({} if header.cells[0] else {"": 0}) | columns_of(path, header, body)
     cells = {name: [row.cells[i] for row in body] for name, i in places.items()}
     if not any(cells.get("", "?")):  # A margin, and not pandas' index.
         del cells[""]
-    return pd.DataFrame(cells, [row.number for row in body], dtype=object), header.number > 0
+    table = pd.DataFrame(cells, [row.number for row in body], dtype=object)
+    if has_lists:
+        table = table.map(
+            lambda x: [*map(float, x[1:-1].replace(",", " ").split())] if _is_list(x) else x
+        )
+    return _with_lists_spread(path, table) if has_lists else table, header.number > 0
+
+
+def _is_list(cell: Any) -> bool:
+    return cell[:1] + cell[-1:] == "[]" and all(
+        map(_NUMBER.fullmatch, cell[1:-1].replace(",", " ").split() or [""])
+    )
+
+
+def _with_lists_spread(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns that lists gave are named in its ``attrs``."""
+    parts = [_spread(path, name, frame[name]).set_axis(frame.index) for name in frame.columns]
+    table = pd.concat(parts or [frame], axis=1)
+    table.attrs["lists"] = {*table.columns} - {*frame.columns}
+    return table
 
 
 def _spread(path: Path, name: str, column: "pd.Series[Any]") -> pd.DataFrame:
@@ -131,8 +152,19 @@ def _vector_columns(path: Path, table: pd.DataFrame) -> list[str]:
     stems = {name: match[1] for name in headings if (match := _NUMBERED.fullmatch(name))}
     counts = Counter(stems[name] for name in numeric if name in stems)
     chosen = [name for name, stem in stems.items() if counts[stem] > 1]
+    others = [name for name in numeric if name not in chosen]
+    if spread := [name for name in chosen if name in table.attrs.get("lists", ())]:
+        return spread
     if 2 * len(chosen) > len(numeric):
-        return chosen
+        starts = {re.split(r"[\W_]", name)[0] for name in chosen if re.search(r"[\W_]", name)}
+        kin = [name for name in others if re.split(r"[\W_]", name)[0] in starts]
+        others = [x for x in others if x not in kin and not _is_whole(table[x])]
+        if not others or max(counts.values()) >= _LONG_VECTOR:
+            return [name for name in headings if name in chosen or name in kin]
+        raise InputError(
+            f"In {path}, is the vector {listing(chosen, 4)} alone, or {listing(others, 4)} too? "
+            "Choose it with columns=[...]."
+        )
     if len(numeric) < 2:
         raise InputError(
             f"{path} has fewer than two columns of numbers, so it is not a table of vectors. If "
@@ -146,6 +178,12 @@ def _vector_columns(path: Path, table: pd.DataFrame) -> list[str]:
             stacklevel=2,
         )
     return numeric
+
+
+def _is_whole(column: "pd.Series[Any]") -> bool:
+    return all(
+        not _looks_numeric(x) or x.lstrip("-").isdecimal() for x in map(frames.as_text, column)
+    )
 
 
 def _is_like_a_label(column: "pd.Series[Any]") -> bool:

@@ -44,6 +44,10 @@ def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
         with _reporting(Path(path)):
             draft.touch(exist_ok=False)
             mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+            if target.exists() and not mode & 0o222:
+                raise InputError(f"Cannot write {path}: it is read-only.")
+            draft.unlink()
+            draft.touch(0o600, exist_ok=False)  # Nobody else may open it before it has that mode.
             yield draft
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())

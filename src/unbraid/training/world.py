@@ -63,6 +63,13 @@ class World:
                     raise each
                 yield each
 
+    def check_same(self, signature: Callable[[], object]) -> None:
+        """Processes that divide rows by number must hold the same ones."""
+        if self.size > 1 and len({*self.all_gather(signature())}) > 1:
+            raise InputError(
+                "The processes hold different data. Give each the same files, under the same names."
+            )
+
     def on_rank_zero(self, work: Callable[[], _Result]) -> _Result:
         """What ``work`` gives rank 0, which alone calls it."""
         (result,) = self.map(lambda _: work(), [None])
