@@ -31,7 +31,7 @@ class Task(NamedTuple):
 
 def data_folder() -> Path:
     if "UNBRAID_DATA" not in os.environ:
-        raise SystemExit("Set UNBRAID_DATA to the folder of data sets; see docs/reproducing.md.")
+        raise SystemExit("Set UNBRAID_DATA to the folder of data sets; see benchmarks/README.md.")
     return Path(os.environ["UNBRAID_DATA"])
 
 

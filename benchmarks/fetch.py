@@ -2,7 +2,7 @@
 
 python -m benchmarks.fetch
 
-Each set stays under its makers' terms; see docs/reproducing.md. One that is there is left alone.
+Each set stays under its makers' terms; see benchmarks/README.md. One that is there is left alone.
 """
 
 import hashlib

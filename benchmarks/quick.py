@@ -29,6 +29,7 @@ JOBS = [
 LEFT_OUT = [
     "angles",
     "flipped_mnist",
+    "generating",
     "lfw",
     "pages",
     "robustness",

@@ -44,6 +44,7 @@ SIDE_BY_SIDE = [
     *(f"matching {name}" for name in ("affine", "london", "expression", "lfw", "pie", "digits")),
     "relations",
     "flipped_mnist",
+    "generating",
     "rotated_mnist",
     "lfw",
     *(f"speed {name}" for name in ("precision", "race", "whole")),

@@ -20,7 +20,7 @@ from unbraid.explorer.routes import api
 from unbraid.training import Schedule
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_python_examples_run(page, files, tiles, matcher):
     scope = {"unbraid": unbraid, "torch": torch, "model": matcher, "names": files}
     scope |= {"X": X, "y": y.who, "P": [[0, 1], [6, 7]]}
     scope |= {"A": X[0::3], "B": X[1::3], "C": X[2::3], "Q": X[:2]}
-    if page.name in ("training.md", "drawing.md", "nuisance.md"):
+    if page.name in ("training.md", "drawing.md", "nuisance.md", "papers.md"):
         scope["y"] = pd.read_csv("labels.csv").drop(columns="file")
     for example in examples(page, "python"):
         exec(example, scope)
@@ -84,7 +84,7 @@ def test_command_examples_run(page, files, monkeypatch, capsys):
 
 def test_requests_in_the_docs_are_answered(files):
     explorer = create_app(unbraid.load("faces.unbraid"), unbraid.read("faces"))
-    text = (ROOT / "docs/explorer.md").read_text("utf-8")
+    text = (ROOT / "docs/report.md").read_text("utf-8")
     requests = re.findall(r"^curl (\S+) --json '(.*)'", text, re.MULTILINE)
     assert requests
     for address, body in requests:

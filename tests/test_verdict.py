@@ -5,7 +5,10 @@ import pytest
 import torch
 
 import unbraid
+from benchmarks import datasets
 from tests.conftest import make_tiles, quick
+from unbraid.evaluation.redrawing import draw_trials, judge_trials
+from unbraid.evaluation.scoring import score_data
 
 
 @pytest.fixture(scope="module")
@@ -120,3 +123,26 @@ def test_a_renderer_that_copies_did_not_work(model, result, new_tiles, monkeypat
     assert found.redrawing["place"].change == pytest.approx(0, abs=1e-6)
     assert found.verdict.jobs["redrawing"].outcome == "failed"
     assert "redrawing did not work" in found.verdict.headline
+
+
+def test_training_pictures_that_were_saved_again_are_no_fair_test(model):
+    X, y = make_tiles()
+    assert unbraid.evaluate(model, X ^ 1, y).verdict.headline.startswith("This is no fair test")
+
+
+def test_the_report_and_the_audit_accuse_the_picture_whose_label_was_mistyped(model, new_tiles):
+    X, y = new_tiles
+    y = y.assign(who=y.who.where(y.index != 20, y.who[20] + "5"))
+    assert unbraid.audit(model, X, y).wrong_labels.row.tolist() == [20]
+    assert unbraid.evaluate(model, X, y).exhibits.suspects("who") == ["#20"]
+
+
+def test_leaving_out_a_subject_hardly_moves_the_change_that_edits_make(real_data):
+    train, test = datasets.split(datasets.london(), 0)
+    model, found = unbraid.Disentangler(max_steps=0, random_state=0).fit(train), []
+    for left_out in (-1, 0, 7):
+        scored = score_data(model, test[datasets.subject_numbers(test) != left_out], *[None] * 3)
+        trials = draw_trials(scored)
+        found.append([judge_trials(scored, each).change for each in trials.values()])
+    assert np.ptp(found, axis=0).max() < 0.1
+    assert 0.4 < np.min(found) <= np.max(found) < 1.5

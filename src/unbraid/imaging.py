@@ -60,10 +60,10 @@ def standardise(images: Tensor) -> Tensor:
     return centred * (centred.square().mean((1, 2, 3), keepdim=True) + 1e-4).rsqrt()
 
 
-def pixel_centres(size: Sequence[int], like: Tensor) -> Tensor:
-    """(2, H, W), with the type and device of ``like``."""
+def pixel_centres(size: Sequence[int], like: Tensor, rows: slice = slice(None)) -> Tensor:
+    """(2, H, W) or some ``rows`` of that, with the type and device of ``like``."""
     ys, xs = ((torch.arange(n).to(like) * 2 + 1) / n - 1 for n in size)
-    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
+    return torch.stack(torch.meshgrid(xs, ys[rows], indexing="xy"))
 
 
 def affine_grid(maps: Tensor, size: Sequence[int]) -> Tensor:

@@ -22,6 +22,7 @@ CUT_SHORT = """
 import os, resource, signal, sys, torch, unbraid
 torch.set_num_threads(1)
 data, gallery = unbraid.read("data.npz"), unbraid.load("g")
+gallery.remove(gallery.names[0])
 writes = [
     lambda: gallery.model.save("matcher.unbraid"),
     lambda: gallery.save("g"),

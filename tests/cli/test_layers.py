@@ -46,4 +46,4 @@ def test_boxes_reach_fit_evaluate_and_crop(run, refuses, new_tiles):
     run(f"crop {source} --out crops")
     assert_array_equal(Image.open("crops/s1-1/right_8.png.png"), new_tiles[0][8, :, 8:])
     refuses(f"crop {source} --out crops", "already holds something")
-    refuses("crop data --out more", "Give --box or --landmarks")
+    refuses("crop data --out more", "--box or --landmarks")

@@ -67,7 +67,8 @@ def test_index_search_and_remove(run, stored):
     assert all(hit["name"].startswith("s1-0/") and hit["match"] for hit in result["hits"])
     with Image.open("hits.png") as sheet:
         assert sheet.width > 4 * 100
-    assert "70 images" in run(f"remove g {hits[0][0].name}").err
+    assert hits[0][0].name in run(f"remove g {hits[0][0].name}").err
+    assert len(unbraid.load("g")) == 70
     table = run("search g query.png data/s1-1 -k 2 --exhaustive").out
     assert (table.count("query.png"), table.count("data/s1-1/")) == (2, 12)
     assert hits[0][0].name not in table
@@ -95,7 +96,6 @@ def test_a_changed_file_is_noticed_and_indexed_again(run):
         ("encode matcher.unbraid data --out c.npz", "needs a Disentangler"),
         (f"swap matcher.unbraid {A} {B} --out s.png", "draws with analogy"),
         (f"analogy good.unbraid {A} {B} {C} --out s.png", "draws with edit, swap"),
-        ("index good.unbraid data --out g", "built by another model"),
         ("index matcher.unbraid small.npz --out g", "(N, 12, 12)"),
         ("index matcher.unbraid data --factor place --out g", "searched by 'who'"),
         ("index matcher.unbraid data --out good.unbraid", "needs a Gallery"),

@@ -64,7 +64,6 @@ def test_an_image_without_a_box_is_left_out_with_a_warning(read):
 @pytest.mark.parametrize(
     ("cells", "arguments", "message"),
     [
-        ([0.1, 0.1, 0.6, 0.7], {"box": CORNERS}, "Give pixels"),
         ([30, 4, 10, 20], {"box": CORNERS}, "check box_format"),
         ([10, None, 30, 20], {"box": CORNERS}, "have gaps"),
         (["10px", 4, 30, 20], {"box": CORNERS}, "no units"),
@@ -93,7 +92,7 @@ def test_each_row_of_a_file_is_a_crop(tmp_path):
     assert (data.names, data.labels.who.tolist()) == (["a.png#1", "a.png#2"], ["ann", "bob"])
 
 
-@pytest.mark.parametrize(("unit", "whole"), [("fraction", 1), ("percent", 100)])
+@pytest.mark.parametrize(("unit", "whole"), [("fraction", 1), (None, 1), ("percent", 100)])
 def test_boxes_in_other_units(read, unit, whole):
     cells = np.array([0.25, 0.1, 0.5, 0.5]) * whole
     assert_array_equal(read([cells], box=CORNERS, box_unit=unit).images[0], PIXELS[4:20, 15:30])
@@ -108,7 +107,8 @@ def test_boxes_in_other_units(read, unit, whole):
     ],
 )
 def test_numbers_that_look_like_another_unit(read, cells, side, unit, likely):
-    with pytest.warns(InputWarning, match=f"box_unit='{likely}'"):
+    check, kind = (pytest.warns, InputWarning) if unit else (pytest.raises, InputError)
+    with check(kind, match=f"box_unit='{likely}'"):
         read([cells], images=[np.zeros((side, side), "u1")], box=CORNERS, box_unit=unit)
 
 

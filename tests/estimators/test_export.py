@@ -111,7 +111,7 @@ def test_the_manuals_verify_runs_without_pytorch(model, tiles, tmp_path, monkeyp
         main(["export", "faces.unbraid", "--out", "faces.onnx"])
     for name, image in (("a.png", tiles[0][0]), ("b.png", tiles[0][1])):
         Image.fromarray(image).resize((30, 24)).save(name)
-    page = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/keeping.md").read_text("utf-8")
     (script,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     script += "import sys; assert 'torch' not in sys.modules\n"
     script += "print(json.dumps([float(score), bool(match), probability]))"
@@ -125,7 +125,7 @@ def test_the_manuals_verify_runs_without_pytorch(model, tiles, tmp_path, monkeyp
 
 def test_an_export_holds_no_path_and_a_far_column_keeps_its_digits(tmp_path):
     X = np.random.default_rng(0).normal(size=(60, 4)) + np.array([1.7e9, 0, 0, 0])
-    (model := quick().fit(X, np.arange(60) % 5)).export(tmp_path / "m.onnx")
+    (model := quick(precision="float32").fit(X, np.arange(60) % 5)).export(tmp_path / "m.onnx")
     assert b".py" not in (tmp_path / "m.onnx").read_bytes()
     found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"input": X})
     assert_allclose(np.hstack(found), model.transform(X), atol=1e-3)

@@ -174,14 +174,14 @@ def test_three_images():
 
 def with_nan(X):
     X = X.astype(float)
-    X[7, 0, 0] = np.nan
+    X[7] = np.nan
     return X
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X, y: (with_nan(X), y), "NaN or infinity in row 7"),
+        (lambda X, y: (with_nan(X), y), "nothing but NaN in row 7"),
         (lambda X, y: (X, y[:-1]), "96 rows, but 95 labels"),
         (lambda X, y: (X, y.assign(site="a")), "'site'.*same in every row"),
         (lambda X, y: (X, y.assign(serial=range(96))), "'serial'.*different in every row"),

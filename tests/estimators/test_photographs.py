@@ -156,7 +156,7 @@ def test_a_gallery_holds_only_the_columns_that_a_code_uses(default, new):
     rank = default.code_size("identity")
     assert codes.shape[1] == 200 > 40 > rank == np.linalg.matrix_rank(codes, rtol=1e-5)
     assert not codes[:, rank:].any()
-    assert unbraid.Gallery(default).add(new)._contents.index.codes.shape == (len(new), rank)
+    assert unbraid.Gallery(default).add(new).contents.index.codes.shape == (len(new), rank)
 
 
 def test_a_darker_picture_is_edited_as_a_darker_copy_of_the_edit(default, new):

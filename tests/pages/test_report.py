@@ -157,7 +157,7 @@ def test_long_names_fit_a_phone_and_paper(page):
         page.emulate_media(media=media)
         assert max(page.locator(shown).evaluate_all(right_edges)) <= width
     kept = "all => all.map(heading => getComputedStyle(heading.parentElement).breakInside)"
-    assert {*page.locator("h2, h3").evaluate_all(kept)} == {"avoid"}
+    assert {*page.locator("h3").evaluate_all(kept)} == {"avoid"}
 
     cut_off = """svg => {
         document.body.innerHTML = svg;

@@ -1,5 +1,4 @@
 import copy
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -249,7 +248,7 @@ def test_edit_with_the_decoder_moves_only_what_differs(model, new_tiles, picture
         images, labels = make_tiles(80)
         model.fit(images.reshape(len(images), -1), labels)
     left, right = X[y.place == "left"], X[y.place == "right"]
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(unbraid.InputWarning, match="24 of 24 are unchanged"):
         assert_array_equal(model.edit(left, {"place": "left"}), left)
     assert error(model.edit(left, {"place": "right"}), right, left) < 0.4
 

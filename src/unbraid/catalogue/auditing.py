@@ -64,15 +64,7 @@ def find_faults(
     when.extend(encounters or [None] * len(labels))
     wrong, same = _table([], [], margin=[]), _table([], [], distance=[])
     if len(subjects.labels) > 1:
-        numbers = subjects.numbers.rows
-        owners = Owners(numbers, when.numbers.rows)
-        same, wrong = _same_subjects(index, numbers), _wrong_labels(index, owners)
-        # Where two labels are one subject, neither is wrong for any one image.
-        twins, swaps = (
-            [frozenset(pair) for pair in numbers.numpy()[table[["row", "other_row"]]].tolist()]
-            for table in (same, wrong)
-        )
-        wrong = wrong.loc[~pd.Series(swaps, dtype=object).isin(twins)].reset_index(drop=True)
+        wrong, same = wrong_subjects(index, Owners(subjects.numbers.rows, when.numbers.rows))
     else:
         message = "There are no two subjects among the labels, so only duplicates were looked for."
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -80,6 +72,17 @@ def find_faults(
     copies = duplicates(index, array)
     wrong, copies, same = (_described(table, known) for table in (wrong, copies, same))
     return Findings(wrong.rename(columns={"other_label": "better_label"}), copies, same)
+
+
+def wrong_subjects(index: Index, owners: Owners) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows whose label is in doubt, and the labels that are one subject."""
+    same, wrong = _same_subjects(index, owners.subjects), _wrong_labels(index, owners)
+    # Where two labels are one subject, neither is wrong for any one image.
+    twins, swaps = (
+        [*map(frozenset, owners.subjects.numpy()[table[["row", "other_row"]]].tolist())]
+        for table in (same, wrong)
+    )
+    return wrong.loc[~pd.Series(swaps, dtype=object).isin(twins)].reset_index(drop=True), same
 
 
 def wrong_conditions(

@@ -197,7 +197,7 @@ class MatcherIndex(Index):
         score, device, spread = (
             self._score,
             self.model.compute_device,
-            torch.zeros(len(rows)),
+            torch.zeros(len(rows), dtype=torch.float32),
         )
         for at, pair in (
             zip(sets.split(_PAIR_BLOCK), pairs.split(_PAIR_BLOCK), strict=True) if len(sets) else ()

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from unbraid import __version__
 from unbraid.cli.catalogue import audit, cluster, identify
@@ -39,6 +40,18 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+class _Command(TyperCommand):
+    """Its flags take no value, so the help shows no type beside them."""
+
+    def get_params(self, ctx: Any) -> Any:
+        found: Any = super().get_params(ctx)
+        for each in found:
+            each.metavar = "" if getattr(each, "is_flag", False) else each.metavar
+        return found
+
+
 _PANELS = {
     "Start here": (demo, inspect, fit, evaluate, explore),
     "Recognise": (index, identify, verify, search, cluster, audit, crop),
@@ -47,7 +60,7 @@ _PANELS = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=_Command, rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from unbraid import Dataset, Disentangler
+    from unbraid.data import InputFormat
 
 
 @reads()
@@ -71,11 +72,10 @@ def _save_pictures(
     ]
     for stem, rows in zip(_stems(names), runs, strict=True):
         if files:
-            scale = 255 / (given.white - given.black)
             regions = [
                 x if isinstance(x, decoding.Region) else None for x in (files[r] for r in rows)
             ]
-            edits = [Edit(region, (next(edited) - given.black) * scale) for region in regions]
+            edits = [Edit(region, _as_levels(next(edited), given)) for region in regions]
             use = partial(edited_file, edits=edits, rules=given.rules)
             with decoding.trusting_our_limit():
                 found, reasons = decoding.each([files[rows[0]]], use)
@@ -88,6 +88,13 @@ def _save_pictures(
             file.write(found[0][0])
     next(edited, None)  # Its end says which pictures did not change.
     note(f"Saved {counted(len(runs), 'pictures')} in {out}")
+
+
+def _as_levels(picture: "NDArray[Any]", given: "InputFormat") -> "NDArray[Any]":
+    """From 0 to 255, in place."""
+    picture -= given.black
+    picture *= 255 / (given.white - given.black)
+    return picture
 
 
 def _save_arrays(

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 _MODELS = ("disentangler", "matcher")
 
 
+def _usual(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text)
+
+
 def _model(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, rich_help_panel="Model")
 
@@ -45,18 +49,21 @@ def fit(
     data: options.Data,
     out: Annotated[Path, typer.Option(help="Where to save the model.")],
     encounter: options.Encounter = None,
-    model: Annotated[str | None, _model("disentangler, the default, or matcher.")] = None,
-    groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
-    subject: Annotated[str | None, _model("The factor whose values will be new in use.")] = None,
-    continuous: Annotated[str | None, _disentangler("Factors that are numbers: a,b.")] = None,
-    nuisance: Annotated[str | None, _disentangler("Factors to take out, as a batch: a,b.")] = None,
-    preset: Annotated[str | None, _model("default or paper.")] = None,
     features: Annotated[
-        str | None, _model("The first layer: conv, pretrained, pixels, rbm, omp, or a hub model.")
+        str | None, _usual("The first layer: conv, pretrained, pixels, rbm, omp, or a hub model.")
     ] = None,
+    subject: Annotated[str | None, _usual("The factor whose values will be new in use.")] = None,
+    nuisance: Annotated[str | None, _usual("Factors to take out, as a batch: a,b.")] = None,
+    continuous: Annotated[str | None, _usual("Factors that are numbers: a,b.")] = None,
+    max_steps: Annotated[int | None, _usual("Steps to train for; 0 for the closed form.")] = None,
+    image_size: Annotated[str | None, _usual("64, or height x width: 64x48.")] = None,
+    model: Annotated[str | None, _usual("disentangler, the default, or matcher.")] = None,
+    resume: Annotated[bool, _usual("Go on from an interrupted run.", "--resume")] = False,
+    random_state: Annotated[int, _usual("The seed.", "--seed", "--random-state")] = 0,
+    groups: Annotated[str | None, _disentangler("Units per group: a=200,b=30.")] = None,
+    preset: Annotated[str | None, _model("default or paper.")] = None,
     visible: Annotated[str | None, _disentangler("gaussian or binary units.")] = None,
     n_components: Annotated[int | None, _model("Principal components to keep.")] = None,
-    image_size: Annotated[str | None, _model("64, or height x width: 64x48.")] = None,
     three_way: Annotated[
         bool | None, _disentangler("Whether the groups interact.", "--three-way/--two-way")
     ] = None,
@@ -88,9 +95,6 @@ def fit(
     temperature: Annotated[float | None, _disentangler("Of the contrastive objective.")] = None,
     margin: Annotated[float | None, _disentangler("Of the manifold objective.")] = None,
     sparsity_target: Annotated[float | None, _training("Of the sparsity objective.")] = None,
-    max_steps: Annotated[
-        int | None, _training("Steps to train for; 0 for the closed form.")
-    ] = None,
     batch_size: Annotated[int | None, _training("Images, or pairs, in each step.")] = None,
     learning_rate: Annotated[float | None, _training("AdamW's highest rate.")] = None,
     weight_decay: Annotated[float | None, _training("AdamW's decay.")] = None,
@@ -101,11 +105,9 @@ def fit(
     validation_fraction: Annotated[float | None, _training("Share of subjects held out.")] = None,
     false_accept_rate: Annotated[float | None, _training("What verify is calibrated to.")] = None,
     warm_start: Annotated[Path | None, _training("A model to go on training.")] = None,
-    resume: Annotated[bool, _training("Go on from an interrupted run.", "--resume")] = False,
     checkpoint_seconds: Annotated[float, _training("The time between checkpoints.")] = 30,
     device: Annotated[str | None, _training("cpu, cuda, mps or auto.")] = None,
     precision: Annotated[str | None, _training(options.PRECISION)] = None,
-    random_state: Annotated[int, _training("The seed.", "--seed", "--random-state")] = 0,
 ) -> None:
     """Learn a code for each factor, or what makes a pair match, and show how well it works."""
     with joined_world() as world:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import unbraid
 from unbraid.cli.show import note, show_table
-from unbraid.cli.wording import in_flags
 
 if TYPE_CHECKING:
     from unbraid import Disentangler, Evaluation, Matcher
@@ -58,6 +57,8 @@ def show_forecast(model: "Disentangler | Matcher") -> None:
     print(f"With half of each new subject's encounters in a gallery, {forecast}.")
     if not forecast.across_encounters:
         print("Each subject was met only once, which flatters that. Expect less of another day.")
+    elif model.keypoints_:
+        print("If a subject's encounters share a background, expect less of another place.")
     if forecast.first_candidate < _GOOD and model.input_format_.is_picture:
         note("Confirm names by eye. Tighter crops and more encounters of each subject would help.")
 
@@ -82,9 +83,7 @@ def show_renderer(model: "Disentangler | Matcher") -> None:
 
 def show_evaluation(result: "Evaluation", noun: str) -> None:
     table, measure = result.separation, result.measure
-    print(
-        result.verdict.headline, *(f"- {in_flags(n)}" for n in result.verdict.notes), "", sep="\n"
-    )
+    print(result.verdict.headline, *(f"- {n}" for n in result.verdict.notes), "", sep="\n")
     subjects = f" of {table.n_subjects} values of {result.subject}" if table.n_subjects else ""
     print(f"Each factor by its own {measure}, on {table.n_images} {noun}{subjects}:")
     raw = "pixels' AUROC" if noun == "images" else "inputs' AUROC"

@@ -17,6 +17,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.data.gaps import check_columns, check_values, gaps_error, has_gaps
 from unbraid.errors import InputError, InputWarning, listing
 from unbraid.io import blocks
 from unbraid.io.dataset import Dataset
@@ -70,11 +71,17 @@ class InputFormat:
 
     @classmethod
     def learn(
-        cls, X: Inputs, image_size: ImageSize | None = None, max_side: int | None = None
+        cls,
+        X: Inputs,
+        image_size: ImageSize | None = None,
+        max_side: int | None = None,
+        *,
+        gaps: bool = False,
     ) -> tuple[Self, NDArray[Any]]:
         """The format of the training data, and that data as a checked array.
 
-        Files that were reduced to the usual size are read again, if a ``max_side`` is larger.
+        Files that were reduced to the usual size are read again, if a ``max_side`` is larger. NaN
+        is refused unless the model infers ``gaps``.
         """
         size = None if image_size is None else height_and_width(image_size)
         X, _ = unpacked(X, in_order=False)
@@ -89,6 +96,10 @@ class InputFormat:
         array = _channels_last(checked_array(X))
         if len(array) == 1:
             raise InputError("X has 1 sample, and fitting needs several.")
+        if has_gaps(array):
+            if not gaps:
+                raise gaps_error(array)
+            check_columns(array, columns)
         if array.ndim == 2 and size is not None:
             raise InputError(f"image_size is set, but X holds vectors: {array.shape}.")
         shape = array.shape[1:] if size is None else (*size, *array.shape[3:])
@@ -338,6 +349,8 @@ def checked_array(X: Inputs) -> NDArray[Any]:
     source: Any = X.images if isinstance(X, Dataset) else X
     if isinstance(source, Tensor):
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
+    if np.ma.is_masked(source):
+        source = source.astype(np.result_type(source, np.float32)).filled(np.nan)
     if scipy.sparse.issparse(source):
         size = math.prod(source.shape) * source.dtype.itemsize
         check_limit("Made dense, X", size, MAX_ARRAY_BYTES, "bytes")
@@ -362,10 +375,7 @@ def checked_array(X: Inputs) -> NDArray[Any]:
         raise InputError(
             f"X has shape {array.shape}. Reshape your data to (N, D), (N, H, W) or (N, H, W, C)."
         )
-    if array.dtype.kind == "f" and not np.isfinite(blocks.extremes(array)).all():
-        finite = [np.isfinite(part).reshape(len(part), -1).all(1) for part in blocks.blocks(array)]
-        rows = np.flatnonzero(~np.concatenate(finite))
-        raise InputError(f"X has NaN or infinity in row {listing(rows.tolist())}.")
+    check_values(array)
     return array
 
 

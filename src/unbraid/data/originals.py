@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unbraid.data.gaps import has_gaps
 from unbraid.data.inputs import LUMA, InputFormat, Inputs, checked_array, pictures_in
 from unbraid.errors import InputError
 from unbraid.io import decoding
@@ -28,13 +29,18 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
         if reasons:
             raise unreadable([file], reasons, can_skip=False)
         step = (input_format.white - input_format.black) / 255
-        yield np.asarray(found, np.float32) * step + input_format.black, input_format.array([file])
+        own = found[0][None]  # A large one is kept as bytes if it can be.
+        if (step, input_format.black) != (1, 0):
+            own = own.astype(np.float32) * step + input_format.black
+        yield own, input_format.array([file])
     if files is not None:
         return
     array = checked_array(X)
     array = input_format.batch(array[None] if array.ndim == 2 else array)
     if array.shape[3:] not in ((), (1,), (3,)):
         raise InputError(f"X has shape {array.shape}. Pictures are (N, H, W) or (N, H, W, 3).")
+    if has_gaps(array):
+        raise InputError("X has NaN. To edit pictures with gaps, impute them first.")
     input_format.check_scale(array)
     for rows in spans(len(array), images_per_batch(array.shape[1:])):
         batch = take(array, rows)

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from unbraid.data import Dataset, InputFormat, Inputs, Parts
+from unbraid.data.gaps import gaps_error, has_gaps, warn_of_gaps
 from unbraid.errors import InputError, listing
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.stored import as_json, from_archive, to_archive
@@ -29,6 +30,7 @@ from unbraid.renderers import Decoder, Renderer
 from unbraid.storage import Archive, write_archive
 from unbraid.training import CPU, current_world, resolve_device, resolve_precision
 from unbraid.training.continuing import check_unchanged, with_few_steps
+from unbraid.training.density import Density
 from unbraid.training.inference import by_group, encoded
 from unbraid.training.run import Callback, CheckpointArgument, Run
 from unbraid.training.task import Fitted, Network
@@ -75,15 +77,25 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
         return self._fitted
 
     def as_array(self, X: Inputs, *, second: bool = False) -> NDArray[Any]:
-        """``X`` as the model reads it: checked, and with files at the training size and range.
+        """``X`` as the model reads it: checked, with no gaps, and with files at its size and range.
 
         A Matcher of two sizes reads the ``second`` image of a pair in another way.
         """
-        return self.fitted.formats[-second].array(X, self._owner(second))
+        return self._filled(self.fitted.formats[-second].array(X, self._owner(second)))
 
     def loaded(self, X: Inputs, *, second: bool = False) -> Dataset | NDArray[Any]:
         """As `as_array`, but it remembers its files, whose detail keypoints need."""
-        return self.fitted.formats[-second].loaded(X, self._owner(second))
+        data = self.fitted.formats[-second].loaded(X, self._owner(second))
+        return data if isinstance(data, Dataset) else self._filled(data)
+
+    def _filled(self, array: NDArray[Any], *, warn: bool = True) -> NDArray[Any]:
+        if not has_gaps(array):
+            return array
+        if self.fitted.density is None:
+            raise gaps_error(array)
+        if warn:
+            warn_of_gaps(array)
+        return self.fitted.density.fill(array)
 
     def _owner(self, second: bool) -> str:
         side = "'s second side" if second else "'s first side"
@@ -122,13 +134,13 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
         return self._fitted
 
     def _inputs(
-        self, X: Inputs, size: ImageSize | None, *, partial: bool
+        self, X: Inputs, size: ImageSize | None, *, partial: bool, gaps: bool = False
     ) -> tuple[InputFormat, NDArray[Any]]:
         if self._previous(partial=partial):
             return self.input_format_, self.as_array(X)
         features = getattr(self, "features", None)
         side = None if features in (None, "auto") else layer_for(features).side_to_read(features)
-        return InputFormat.learn(X, size, side)
+        return InputFormat.learn(X, size, side, gaps=gaps)
 
     def _arguments(self, n_rows: int, *, partial: bool, **fixed: Any) -> dict[str, Any]:
         defaults, own = type(self)().get_params(deep=False), self.get_params(deep=False)
@@ -232,8 +244,20 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype, tags.input_tags.allow_nan = ["float32"], True
         return tags
+
+    def _completed(
+        self, X: Inputs, size: ImageSize | None, *, partial: bool
+    ) -> tuple[InputFormat, NDArray[Any], Density]:
+        """The training data without gaps, and the density that filled them."""
+        given, array = self._inputs(X, size, partial=partial, gaps=True)
+        previous = self._previous(partial=partial)
+        density = (previous and previous.density) or Density.fit(given, array)
+        if has_gaps(array):
+            warn_of_gaps(array)
+            array = density.fill(array)
+        return given, array, density
 
     def _adopt(self, fitted: Fitted[Encoder]) -> Self:
         self.groups_ = fitted.network.sizes

@@ -1,7 +1,7 @@
 """`Disentangler`: a separate code for each thing that varies."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from unbraid.data import Inputs
 from unbraid.data.photographs import photographs_of
 from unbraid.errors import InputError, check_choice
 from unbraid.estimators.drawing import Drawing
+from unbraid.estimators.generating import Generating
 from unbraid.estimators.scorer import Scorer
 from unbraid.features import Features
 from unbraid.io.blocks import Array, Codes, align_rows, concatenated, take
@@ -27,7 +28,7 @@ from unbraid.training.task import Fitted
 
 
 @dataclass(eq=False, repr=False)
-class Disentangler(Drawing, Scorer[Encoder]):
+class Disentangler(Drawing, Generating, Scorer[Encoder]):
     """A code for each factor, from the Boltzmann machine of Reed et al. 2014 and a Gaussian one.
 
     With ``preset="paper"`` it is Reed et al.'s machine alone.
@@ -226,7 +227,7 @@ class Disentangler(Drawing, Scorer[Encoder]):
         return first @ second.T
 
     def _fit(self, X: Inputs, y: Any, pairs: Any, run: Run, *, partial: bool) -> Self:
-        input_format, array = self._inputs(X, self.image_size, partial=partial)
+        input_format, array, density = self._completed(X, self.image_size, partial=partial)
         groups, subject = self.groups, self.subject
         if previous := self._previous(partial=partial):
             groups, subject = self.groups_, self.subject_
@@ -237,7 +238,8 @@ class Disentangler(Drawing, Scorer[Encoder]):
             supervision = supervision._replace(is_fixed=previous.readout.is_fixed)
         task = make_task(array, input_format, supervision, completes=self.preset != "paper")
         arguments = self._arguments(len(array), partial=partial)
-        return self._adopt(fit_disentangler(task, supervision.sizes, arguments, run, previous))
+        fitted = fit_disentangler(task, supervision.sizes, arguments, run, previous)
+        return self._adopt(replace(fitted, density=density))
 
     def _adopt(self, fitted: Fitted[Encoder]) -> Self:
         self.prototypes_, self.continuous_ = fitted.readout.mean_codes, fitted.readout.continuous

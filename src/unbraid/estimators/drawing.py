@@ -202,12 +202,12 @@ class Drawing(EncodingEstimator):
             return np.asarray(own + (given.restore(new) - given.restore(old)), dtype=np.float32)
         # The renderer works in the range of the training pictures, but these may go beyond it.
         low, span = given.low[0], (given.high[0] - given.low[0]) or 1.0
-        scaled = (own.reshape(*own.shape[:3], -1) - low) / span
-        pictures = torch.tensor(scaled, dtype=torch.float32).movedim(3, 1)
-        drawn = renderer.find_change(network, seen, before, after).apply(pictures)
-        changed = own + span * (drawn - pictures).movedim(1, 3).numpy().reshape(own.shape)
+        changed = own.astype(np.float32).reshape(*own.shape[:3], -1)
+        pictures = torch.from_numpy(changed).sub(low).div_(span).movedim(3, 1)
+        for rows, drawn in renderer.find_change(network, seen, before, after).bands(pictures):
+            changed[:, rows] += span * (drawn - pictures[:, :, rows]).movedim(1, 3).numpy()
         limits = min(given.black, own.min()), max(given.white, own.max())
-        return np.asarray(changed.clip(*limits), dtype=np.float32)
+        return np.asarray(changed.clip(*limits, out=changed).reshape(own.shape))
 
     @torch.no_grad()
     def _between(self, A: Inputs, B: Inputs, frames: list[dict[str, float]]) -> Array:

@@ -150,7 +150,7 @@ class Scorer(Estimator[Network], Supervised, ABC):
         )
 
     def forget_subjects(self, but: Collection[str]) -> None:
-        """Drop the training subjects' names and mean codes, by which they could be drawn.
+        """Drop the training subjects' names, and the means by which they could be drawn.
 
         Those in ``but`` are still known to have been held out.
         """
@@ -163,7 +163,8 @@ class Scorer(Estimator[Network], Supervised, ABC):
         }
         held = [label for label in readout.held_out_subjects if str(label) in but]
         readout = replace(readout, **fields, held_out_subjects=held, probes=TrainedProbes())
-        self._adopt(replace(self.fitted, readout=readout))
+        density = None if self.input_format_.is_picture else self.fitted.density
+        self._adopt(replace(self.fitted, readout=readout, density=density))
 
     def familiar(self, X: Inputs, factor: str | None = None, *, second: bool = False) -> Mask:
         """Whether each input is like the training data. One that is not matches nothing.

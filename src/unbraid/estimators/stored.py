@@ -14,6 +14,7 @@ from torch import nn
 from unbraid.data import InputFormat
 from unbraid.errors import InputError
 from unbraid.features import LAYERS
+from unbraid.machines.mixture import Mixture
 from unbraid.metrics import TrainedProbes
 from unbraid.metrics.probes import Probes
 from unbraid.models import (
@@ -31,6 +32,7 @@ from unbraid.models.typicality import Summary
 from unbraid.renderers import RENDERERS
 from unbraid.storage import Archive
 from unbraid.training import isolated
+from unbraid.training.density import Density
 from unbraid.training.readout import Readout
 from unbraid.training.task import Fitted
 
@@ -78,6 +80,7 @@ def to_archive(kind: str, parameters: dict[str, Any], fitted: Fitted[Any]) -> Ar
     schema.keypoints = fitted.keypoints.settings if fitted.keypoints else None
     archive = Archive(kind, as_json(schema), {})
     archive.put("keypoints", fitted.keypoints.state_dict() if fitted.keypoints else {})
+    archive.put("density", fitted.density.mixture.state_dict() if fitted.density else {})
     archive.put("network", network.state_dict())
     archive.put("renderer", renderer.state_dict())
     archive.put("typicality", nn.ModuleList(fitted.typicality).state_dict())
@@ -130,6 +133,9 @@ def from_archive(archive: Archive, module: nn.Module | None) -> tuple[dict[str, 
     if stored.keypoints:
         (keypoints := Keypoints(stored.keypoints)).load_state_dict(archive.under("keypoints"))
         fitted = replace(fitted, keypoints=keypoints)
+    if weights := archive.under("density"):
+        (mixture := Mixture()).load_state_dict(weights)
+        fitted = replace(fitted, density=Density(formats[0], mixture))
     return stored.parameters | ({} if module is None else {"features": module}), fitted
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from unbraid.data.factors import UNKNOWN
 from unbraid.evaluation.exhibits import FALSE_ACCEPTS, Mapped
 from unbraid.evaluation.result import Measurements
-from unbraid.evaluation.sheets import NotebookFigure, wrapped
+from unbraid.evaluation.sheets import NotebookFigure, shortened, wrapped
 from unbraid.metrics.plane import plane, unit_square
 
 _STYLE = {
@@ -98,7 +98,7 @@ def _map(mapped: Mapped, group: str) -> Figure:
         axes.scatter(points[:, 0], points[:, 1], s=7, c=colours, linewidths=0)
         if is_keyed:
             keys = [axes.scatter([], [], s=14, color=palette(at)) for at in range(len(classes))]
-            labels = [wrapped(str(label), 14) for label in classes]
+            labels = [wrapped(shortened(str(label), 28), 14) for label in classes]
             spacing: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "fontsize": 7}
             axes.legend(
                 keys, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, **spacing

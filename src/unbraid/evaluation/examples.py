@@ -11,7 +11,7 @@ from unbraid.evaluation.grids import Grid, Mark, Tile, morphlet_grid, swap_grid
 from unbraid.evaluation.redrawing import Trial
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.evaluation.sources import plainest_rows
-from unbraid.evaluation.suspects import find_suspect
+from unbraid.evaluation.suspects import Suspects
 from unbraid.io.labels import Label
 from unbraid.metrics import sample_rows
 from unbraid.training.pair_data import UNNAMED_PAIRS
@@ -20,12 +20,12 @@ _EXAMPLES, _HITS, _MISTAKES, _STOPS = 5, 6, 6, 9
 _TRIAL_MARKS: tuple[Mark, ...] = ("real", "", "real")
 
 
-def evidence(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
+def evidence(scored: ScoredData, suspects: dict[str, Suspects]) -> Iterator[tuple[str, Grid]]:
     """What the scores get right and wrong."""
     for name in scored.scorers:
         yield f"neighbours/{name}", _neighbours(scored, name)
-        yield f"missed/{name}", _mistakes(scored, name, matching=True)
-        yield f"confused/{name}", _mistakes(scored, name, matching=False)
+        yield f"missed/{name}", _mistakes(scored, name, suspects[name], matching=True)
+        yield f"confused/{name}", _mistakes(scored, name, suspects[name], matching=False)
 
 
 def drawings(scored: ScoredData) -> Iterator[tuple[str, Grid]]:
@@ -110,7 +110,7 @@ def _neighbours(scored: ScoredData, name: str) -> Grid:
     return Grid(f"The nearest images{_within(name)}", tiles, columns)
 
 
-def _mistakes(scored: ScoredData, name: str, *, matching: bool) -> Grid:
+def _mistakes(scored: ScoredData, name: str, suspects: Suspects, *, matching: bool) -> Grid:
     """No image comes twice, so that one wrong label cannot fill the grid."""
     pairs, scorer, factor = scored.pairs[name], scored.scorers[name], scored.factors[name]
     left = np.flatnonzero(pairs.match == matching)
@@ -122,9 +122,10 @@ def _mistakes(scored: ScoredData, name: str, *, matching: bool) -> Grid:
         if scorer.calibration:
             mark = "right" if (score > scorer.calibration.threshold) == matching else "wrong"
         both = [_tile(scored, factor, row, mark) for row in rows]
-        if suspect := find_suspect(scored, name, np.array(rows)):
-            fits = f"fits {_label(factor, suspect.rival) or _name(scored, suspect.rival)} better"
-            both[rows.index(suspect.row)] = _tile(scored, factor, suspect.row, "suspect", fits)
+        for side, row in enumerate(rows):
+            if row in suspects:
+                fits = f"fits {_label(factor, suspects[row])} better"
+                both[side] = _tile(scored, factor, row, "suspect", fits)
         columns.append((f"{score:.3f}", both))
         left = left[~(np.isin(pairs.first[left], rows) | np.isin(pairs.second[left], rows))]
     title = "Matches{} that score lowest" if matching else "Non-matches{} that score highest"
@@ -158,7 +159,7 @@ def _analogies(scored: ScoredData, model: Matcher, name: str, sources: Rows) -> 
 def _tile(scored: ScoredData, factor: Factor, row: int, mark: Mark, *more: str) -> Tile:
     input_format = scored.model.input_format_
     pixels = input_format.to_bytes(scored.array[row]) if input_format.is_picture else None
-    return Tile(pixels, [*filter(None, [_label(factor, row), *more, _name(scored, row)])], mark)
+    return Tile(pixels, [*filter(None, [_label(factor, row), *more, row_name(scored, row)])], mark)
 
 
 def _source(scored: ScoredData, row: int, factors: Iterable[str]) -> Tile:
@@ -166,7 +167,7 @@ def _source(scored: ScoredData, row: int, factors: Iterable[str]) -> Tile:
     return Tile(scored.model.input_format_.to_bytes(scored.array[row]), caption, "real")
 
 
-def _name(scored: ScoredData, row: int) -> str:
+def row_name(scored: ScoredData, row: int) -> str:
     name = scored.names[row] if scored.names else str(row)
     return "#" * name.isdecimal() + name  # Alone it would read as a label.
 

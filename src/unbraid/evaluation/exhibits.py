@@ -10,10 +10,11 @@ from sklearn.metrics import roc_curve
 
 from unbraid.data import Factor
 from unbraid.data.factors import Mask, Rows
-from unbraid.evaluation.examples import drawings, evidence, one_of_each, redrawn
+from unbraid.evaluation.examples import drawings, evidence, one_of_each, redrawn, row_name
 from unbraid.evaluation.grids import Grid
 from unbraid.evaluation.redrawing import Trial
 from unbraid.evaluation.scoring import ScoredData
+from unbraid.evaluation.suspects import find_suspects
 from unbraid.io.blocks import Array, Codes, take
 from unbraid.io.labels import Label
 from unbraid.metrics import explained_variance, sample_rows
@@ -55,14 +56,11 @@ class Exhibits:
     noun: str  # "images" or "rows"
     folder: str | None  # the name of the one that the images were read from
     measured_on: date
+    doubted: dict[str, list[str]]  # by factor
 
     def suspects(self, factor: str) -> list[str]:
-        """The names of the images among the worst mistakes that fit another value better."""
-        grids = (self.grids.get(f"{kind}/{factor}") for kind in ("missed", "confused"))
-        tiles = (
-            t for grid in grids if grid for pair in zip(*grid.tiles, strict=True) for t in pair
-        )
-        return [*dict.fromkeys(tile.caption[-1] for tile in tiles if tile.mark == "suspect")]
+        """The names of the images whose label `audit` would doubt, worst first."""
+        return self.doubted.get(factor, [])
 
 
 def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhibits:
@@ -71,7 +69,8 @@ def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhib
         pairs = scored.pairs[name]
         both = scorer.scores, pairs.cosines(scored.array)
         curves[name] = Curves(*(_true_accepts(scores, pairs.match) for scores in both))
-    grids, has_pictures = dict(evidence(scored)), model.input_format_.is_picture
+    suspects = {name: find_suspects(scored, name) for name in scored.scorers}
+    grids, has_pictures = dict(evidence(scored, suspects)), model.input_format_.is_picture
     if has_pictures and model.draws_:
         grids |= {f"redrawn/{name}": redrawn(scored, name, each) for name, each in trials.items()}
         grids |= drawings(scored)
@@ -95,6 +94,7 @@ def gather_exhibits(scored: ScoredData, trials: dict[str, list[Trial]]) -> Exhib
         scored.noun,
         scored.folder,
         date.today(),
+        {name: [row_name(scored, row) for row in rows] for name, rows in suspects.items()},
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from unbraid.errors import counted, listing
 from unbraid.estimators import Disentangler, Matcher
-from unbraid.evaluation.result import Figures, Job, Outcome
+from unbraid.evaluation.result import OUTCOMES, Figures, Job, Outcome
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.metrics import Cell
 from unbraid.metrics.naming import Naming
@@ -121,12 +121,12 @@ def redrawing(scored: ScoredData, figures: Figures) -> Job:
     for name, found in figures.redrawing.items():
         is_good = found.change >= _SHOWN and found.distance <= _LIKE and found.sharpness >= _BLURRED
         is_bad = found.change < _UNSEEN or found.distance > _STRANGER
-        outcomes.add("worked" if is_good else "failed" if is_bad else "partly")
+        outcomes.add(own := "worked" if is_good else "failed" if is_bad else "partly")
         parts.append(
             f"{name} makes {max(found.change, 0):.0%} of the real change, at "
             f"{found.distance:.2f} of a stranger's distance from the real picture"
-            + ", and is blurred"
-            * (found.sharpness < _BLURRED)
+            + ", and is blurred" * (found.sharpness < _BLURRED)
+            + f" (this {OUTCOMES[own]})" * (len(figures.redrawing) > 1)
         )
     finding = "; ".join(parts) + "."
     if outcomes == {"worked"}:

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from unbraid.data.factors import UNKNOWN
+from unbraid.estimators import Disentangler
 from unbraid.evaluation.scoring import ScoredData
-from unbraid.io.blocks import short_digests
+from unbraid.io.blocks import short_digests, take
+from unbraid.metrics.comparisons import at_most
 
+_MIN_NAMED = 5  # Among fewer, chance would often name a stranger as its namesake.
 _MOST_SEEN = 0.1  # the share of rows or subjects beyond which figures say little about new ones
 
 
@@ -16,7 +19,7 @@ class Overlap(NamedTuple):
     """A model that was stored without digests has no ``rows``, and goes by names alone."""
 
     rows: int | None  # that training saw, value for value
-    subjects: int  # that have such a row
+    subjects: int  # that have such a row, or that the model knows by name and by sight
     namesakes: int  # other subjects, whose label training saw
 
     def spoils(self, scored: ScoredData) -> bool:
@@ -58,4 +61,17 @@ def find_overlap(scored: ScoredData) -> Overlap:
         return Overlap(None, len(named), 0)
     is_seen = np.isin(short_digests(scored.array), digests)
     seen = {*subject.sets[is_seen].tolist()} - {UNKNOWN} if subject else set()
+    seen |= _recognised(scored, named)
     return Overlap(int(is_seen.sum()), len(seen), len(named - seen))
+
+
+def _recognised(scored: ScoredData, named: set[int]) -> set[int]:
+    """The namesakes, if most of their pictures are taken for the training subject of that name."""
+    model, subject = scored.model, scored.subject
+    if not (subject and isinstance(model, Disentangler) and len(named) >= _MIN_NAMED):
+        return set()
+    rows = at_most(np.flatnonzero(np.isin(subject.labels, [*named])), 2000)
+    found = model.fitted.readout.predict(subject.name, take(scored.codes[subject.name], rows))
+    own = (subject.classes[at] for at in subject.labels[rows])
+    is_right = [str(a) == str(b) for a, b in zip(found, own, strict=True)]
+    return named if np.mean(is_right) > 0.5 else set()

@@ -1,25 +1,28 @@
 """Drawings set against real pictures of the same subjects in the conditions that were asked for."""
 
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unbraid.data.factors import UNKNOWN, Rows
+from unbraid.errors import InputWarning
 from unbraid.estimators import Matcher
 from unbraid.evaluation.scoring import ScoredData
 from unbraid.metrics.comparisons import MAX_SCORED_ROWS, at_most
 from unbraid.metrics.pictures import judge
 
-_CHANGES, _MIN_SUBJECTS, _MAX_SUBJECTS, _MAX_VALUES = 3, 3, 10, 12
+_CHANGES, _MIN_SUBJECTS, _MAX_SUBJECTS, _MAX_VALUES = 2, 3, 20, 12
+_CONSIDERED = 12
 
 
 @dataclass(frozen=True)
 class Redrawing:
-    """How well one factor is redrawn: see `judge`."""
+    """How well one factor is redrawn: see `Judgement`. A copy has no ``change``."""
 
     change: float
     distance: float
@@ -56,7 +59,8 @@ def judge_trials(scored: ScoredData, trials: list[Trial]) -> Redrawing:
         judge(pictures(scored.array[sources]), pictures(drawn), pictures(scored.array[targets]))
         for sources, targets, drawn in trials
     ]
-    change, distance, sharpness = np.mean(figures, axis=0).tolist()
+    made, needed, distance, sharpness = np.mean(figures, axis=0).tolist()
+    change = made / needed if needed > 0 else 0.0
     return Redrawing(change, distance, sharpness, sum(len(each.drawn) for each in trials))
 
 
@@ -69,11 +73,12 @@ def _draw(scored: ScoredData, name: str, sources: Rows, targets: Rows) -> NDArra
     known = {str(value): value for value in model.classes_.get(name, [])}
     if (value := known.get(str(factor.classes[factor.labels[targets[0]]]))) is None:
         return model.swap(own, after, name)
-    return model.edit(own, {name: value})
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # The figure shows it.
+        return model.edit(own, {name: value})
 
 
 def _changes(scored: ScoredData, subjects: Rows, name: str, conditions: list[str]) -> list[Rows]:
-    """A few of the changes that most subjects show, at random: each is (2, subjects) rows."""
+    """The most central change, such as a frontal one, and another. Each is (2, subjects) rows."""
     rng, labels = np.random.default_rng(0), scored.factors[name].labels
     others = [scored.factors[other].labels for other in conditions if other != name]
     table = np.column_stack([subjects, labels, *others])
@@ -85,8 +90,14 @@ def _changes(scored: ScoredData, subjects: Rows, name: str, conditions: list[str
         shown[subject, *rest][value] = row
     changes = defaultdict(list)
     for (_, *rest), by_value in shown.items():
-        for a, b in permutations(by_value, 2):
+        for a, b in combinations(sorted(by_value), 2):
             changes[a, b, *rest].append((by_value[a], by_value[b]))
-    found = [rng.permutation(pairs)[:_MAX_SUBJECTS].T for pairs in changes.values()]
-    order = sorted(rng.permutation(len(found)), key=lambda at: -found[at].shape[1])
-    return [found[at] for at in order[:_CHANGES] if found[at].shape[1] >= _MIN_SUBJECTS]
+    found = [np.transpose(changes[key][:_MAX_SUBJECTS]) for key in sorted(changes)]
+    most = max([_MIN_SUBJECTS, *(0.75 * each.shape[1] for each in found)])
+    found = [found[at] for at in rng.permutation(len(found)) if found[at].shape[1] >= most]
+    if not (found := found[:_CONSIDERED]):
+        return []
+    means = np.array([[scored.array[side].mean(0) for side in each] for each in found])
+    distances = np.square(means - means.mean((0, 1))).reshape(len(found), -1).sum(1)
+    best = [found.pop(distances.argmin()), *found][:_CHANGES]
+    return [way for rows in best for way in (rows, rows[::-1])]

@@ -50,7 +50,7 @@ def draw_grid(grid: Grid) -> Figure:
         pixels, caption, mark = tiles[row][column]
         cell.set(xticks=[], yticks=[], frame_on=bool(mark))
         cell.spines[:].set(**_FRAMES.get(mark, {}))
-        lines_shown = (_shortened(line, int(_CAPTION_LENGTH * grid.inches[0])) for line in caption)
+        lines_shown = (shortened(line, int(_CAPTION_LENGTH * grid.inches[0])) for line in caption)
         cell.set_xlabel("\n".join(lines_shown), fontsize=7, parse_math=False)
         if pixels is not None:
             cell.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="lanczos")
@@ -125,6 +125,6 @@ def wrapped(text: str, width: int) -> str:
     return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
 
 
-def _shortened(name: str, length: int) -> str:
+def shortened(name: str, length: int) -> str:
     name = printable(name)
     return name if len(name) <= length else f"…{name[1 - length :]}"

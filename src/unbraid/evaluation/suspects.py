@@ -1,31 +1,34 @@
-"""Which image of a mistaken pair is the likelier to have a wrong label."""
+"""The labels that `audit` would doubt, so that it and the report give one answer."""
 
-from typing import NamedTuple
+import warnings
+from typing import TypeAlias
 
-import numpy as np
-import pandas as pd
+import torch
 
-from unbraid.data.factors import Rows
+from unbraid.catalogue.auditing import wrong_conditions, wrong_subjects
+from unbraid.catalogue.candidates import Owners
+from unbraid.data.factors import UNKNOWN
+from unbraid.errors import InputWarning
+from unbraid.estimators import Disentangler
 from unbraid.evaluation.scoring import ScoredData
-from unbraid.metrics import sample_rows
+
+Suspects: TypeAlias = dict[int, int]  # worst first, each row with one of the label that fits better
+
+_MAX_ROWS = 5000  # Every row is searched for. `audit` takes any number.
 
 
-class Suspect(NamedTuple):
-    """An image that scores higher with the images of another value than with those of its own."""
-
-    margin: float
-    row: int
-    rival: int  # a row of that other value
-
-
-def find_suspect(scored: ScoredData, name: str, pair: Rows) -> Suspect | None:
-    """None if each fits its own value best, and the mistake is then likely the model's."""
-    factor, found = scored.factors[name], []
-    others = sample_rows(factor)
-    for row, scores in zip(pair, scored.scorers[name].table(pair, others), strict=True):
-        match, differ = factor.relate(np.full(len(others), row), others)
-        if match.any() and differ.any():
-            means = pd.Series(scores[differ]).groupby(factor.sets[others[differ]]).mean()
-            rival = others[factor.sets[others] == means.idxmax()][0]
-            found.append(Suspect(means.max() - scores[match].mean(), int(row), int(rival)))
-    return max((each for each in found if each.margin > 0), default=None)
+def find_suspects(scored: ScoredData, name: str) -> Suspects:
+    model, factor = scored.model, scored.factors[name]
+    if len(scored.array) > _MAX_ROWS or factor.numbers is not None or len(factor.classes) < 2:
+        return {}
+    if scored.index and name == scored.main:
+        when = None if factor.encounters is None else torch.tensor(factor.encounters)
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            table = wrong_subjects(scored.index, Owners.of(torch.tensor(factor.labels), when))[0]
+    elif isinstance(model, Disentangler) and name in model.classes_:
+        labels = [None if at == UNKNOWN else factor.classes[at] for at in factor.labels]
+        known = model.classes_[name], model.prototypes_[name]
+        table = wrong_conditions(scored.codes[name], *known, labels, None)
+    else:
+        return {}
+    return dict(zip(table.row.tolist(), table.other_row.tolist(), strict=True))

@@ -9,15 +9,22 @@ from typing import Any, TypeAlias
 Entry: TypeAlias = dict[str, Any]  # row, name, and labels by factor
 Term: TypeAlias = tuple[str | None, str]  # a word, and the factor that it is asked of
 
+_ENDING = re.compile(r"(?<=[a-z]{3})(e|es|ed|ing|s)$", re.IGNORECASE)  # smile finds smiling
 _EXACT, _OTHER_CASE, _WORD, _START, _WITHIN, _ABSENT = range(6)
 
 
 def matching(entries: list[Entry], query: str) -> list[Entry]:
     """Those that hold every word, the closest first. ``pan 30`` or ``pan=30`` asks one factor."""
     factors = {_folded(name): name for entry in entries for name in entry["labels"]}
-    terms = _terms(query, factors)
-    # A factor's name may also be a word of some label.
-    return _ranked(entries, terms) or _ranked(entries, [(None, word) for word in query.split()])
+    parted = re.sub(r"[,;](?!\d)|(?<!\d)[,;]", " ", query)
+    terms = _terms(parted, factors)
+    ways: list[list[Term]] = [
+        _terms(query, factors),
+        [(None, word) for word in query.split()],  # A factor's name may be a word of some label.
+        terms,
+        [(factor, _ENDING.sub("", word)) for factor, word in terms],
+    ]
+    return next(filter(None, (_ranked(entries, each) for each in ways)), [])
 
 
 def _terms(query: str, factors: dict[str, str]) -> list[Term]:

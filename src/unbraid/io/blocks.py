@@ -60,11 +60,11 @@ def take(array: NDArray[Any], rows: slice | ArrayLike) -> NDArray[Any]:
 
 
 def extremes(array: NDArray[Any], axis: int | None = None) -> tuple[Any, Any]:
-    """The least and the greatest value, of the whole or with ``axis=0`` of each column."""
-    ends = ((block.min(axis), block.max(axis)) for block in blocks(array))
+    """The least and the greatest value, of the whole or with ``axis=0`` of each column, but NaN."""
+    ends = ((np.fmin.reduce(block, axis), np.fmax.reduce(block, axis)) for block in blocks(array))
     low, high = next(ends)
     for least, greatest in ends:
-        low, high = np.minimum(low, least), np.maximum(high, greatest)
+        low, high = np.fmin(low, least), np.fmax(high, greatest)
     return low, high
 
 

@@ -186,8 +186,9 @@ def survey(
     if folder is not None and says_nothing and subject not in data.pairs:
         by_folder = folders.labelled_by_sub_folder(data, subject)
         is_told = subject in by_folder.labels and by_folder.labels[subject].nunique() > 1
-        by_kind = replace(data, labels=data.labels.rename(columns={CATEGORY: subject}))
-        data = by_kind if region and not is_told else by_folder
+        if region and not is_told:  # Each kind of box is then a subject.
+            by_folder = replace(data, labels=data.labels.rename(columns={CATEGORY: subject}))
+        data = by_folder
     data = data.with_factors(factors)
     return data if unknown is None else _with_unknown(data, unknown)
 

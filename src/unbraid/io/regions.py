@@ -128,13 +128,14 @@ class Cropping:
         if whole is None and likely == "percent":  # Small pictures have small boxes.
             is_outside = (cells > 1.1 * sides).any(1).mean() > 0.25
             likely = likely if is_outside or np.median(sizes.max(1)) > 120 else "pixels"
+        if self.unit is None and likely == "fraction" and known.max() <= 1.25:
+            return cells * sides
         if likely != (unit := self.unit or "pixels"):
-            warnings.warn(
-                f"{listing(self.columns)} reach {known.max():g}, and are read as {unit}. They look "
-                f"like {likely}: if so, give box_unit={likely!r}.",
-                InputWarning,
-                stacklevel=2,
-            )
+            message = f"{listing(self.columns)} reach {known.max():g}, and look like {likely}"
+            if self.unit is None:
+                raise InputError(f"{message}. Give box_unit={likely!r}, or box_unit='pixels'.")
+            message += f". They are read as {unit}, and not as box_unit={likely!r}."
+            warnings.warn(message, InputWarning, stacklevel=2)
         return cells if whole is None else cells * sides / whole
 
     def _boxes(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:

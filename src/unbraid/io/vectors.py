@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.A
 _NUMBERED = re.compile(r"(.*\D|)\d+", re.DOTALL)
 _METADATA = re.compile(r"(image[ _.])?metadata[ _.]", re.IGNORECASE)  # as CellProfiler heads it
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_GAPS = ("", "na", "n/a", "#n/a", "nan", "null")
 _MAX_LABEL_VALUES = 12
 _LONG_VECTOR = 8  # So many numbered columns are a vector, whatever stands beside them.
 
@@ -197,16 +198,17 @@ def _is_like_a_label(column: "pd.Series[Any]") -> bool:
 
 def _numbers(path: Path, name: str, column: "pd.Series[Any]") -> NDArray[np.float64]:
     if pd.api.types.is_numeric_dtype(column):
-        wrong = column.index[~np.isfinite(column.to_numpy(float, na_value=np.nan))].tolist()
+        wrong = column.index[np.isinf(column.to_numpy(float, na_value=np.nan))].tolist()
     else:
-        wrong = [row for row, cell in column.items() if not _NUMBER.fullmatch(str(cell))]
+        column = column.mask(column.map(lambda x: frames.as_text(x).casefold() in _GAPS))
+        wrong = [row for row, x in column.dropna().items() if not _NUMBER.fullmatch(str(x))]
     if wrong:
         raise InputError(
             f"Row {wrong[0]} of {path} has {frames.as_text(column[wrong[0]])!r} under {name!r}. "
             "Vectors take numbers, with a point for decimals. If that column is a label, name it "
             "with factors=[...], or choose the vector with columns=[...]."
         )
-    return column.to_numpy(float)
+    return column.to_numpy(float, na_value=np.nan)
 
 
 def _looks_numeric(cell: str) -> bool:

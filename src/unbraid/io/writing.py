@@ -15,6 +15,7 @@ from unbraid.io.colour import as_stored
 from unbraid.io.decoding import Region, Rules
 from unbraid.io.images import Opened
 
+_BAND = 256  # rows that are converted at a time
 _FEATHER = 0.05  # of a region's side, over which its change fades in
 _TIFF_LAYOUT = {*range(254, 270), *range(273, 282), 284, 317, 320, *range(322, 326), 338, 339}
 
@@ -34,27 +35,36 @@ def edited_file(
     The change is added to the stored values, so what it leaves alone is exactly as it was.
     """
     before = decoding.whole(opened, None, rules)
-    after = before.astype(np.float32)
+    after = edits[0].after if edits[0].region is None else before.astype(np.float32)
     for region, own in edits:
-        if region is None:
-            after = own
-        else:
+        if region is not None:
             after += _placed(own - decoding.whole(opened, region, rules), region, before.shape)
     if opened.is_deep:
         return _deep(opened, (after - before) / 255, rules)
 
     image = opened.upright
     mode = "CMYK" if image.mode == "CMYK" else "L" if before.ndim == 2 else "RGB"
-    profile, ends = image.info.get("icc_profile"), (before, np.rint(after).clip(0, 255))
-    old, new = (as_stored(Image.fromarray(x.astype(np.uint8)), mode, profile) for x in ends)
-    stored = np.asarray(old if image.mode == "LAB" else image.convert(mode), np.int16)
-    values = (stored + np.asarray(new) - np.asarray(old)).clip(0, 255).astype(np.uint8)
-    if mode == "CMYK":  # Many mixes of ink look alike, so a change of one does not add to another.
-        values = np.where((ends[0] != ends[1]).any(2, keepdims=True), new, np.asarray(image))
-    result = Image.frombuffer(mode, image.size, values.tobytes(), "raw", mode, 0, 1).copy()
+    result = Image.new(mode, image.size)
+    for top in range(0, image.height, _BAND):
+        rows, box = np.s_[top : top + _BAND], (0, top, image.width, min(top + _BAND, image.height))
+        result.paste(_changed(image.crop(box), mode, before[rows], after[rows]), box)
     if image.has_transparency_data:
         result.putalpha(image.convert("RGBA").getchannel("A"))
     return _saved(result, opened.image, "tiff" if mode == "CMYK" else "png")
+
+
+def _changed(
+    image: Image.Image, mode: str, before: NDArray[Any], after: NDArray[Any]
+) -> Image.Image:
+    ends = before, np.rint(after).clip(0, 255).astype(np.uint8)
+    profile = image.info.get("icc_profile")
+    old, new = (np.asarray(as_stored(Image.fromarray(x), mode, profile)) for x in ends)
+    stored = np.asarray(old if image.mode == "LAB" else image.convert(mode), np.int16)
+    if mode == "CMYK":  # Many mixes of ink look alike, so a change of one does not add to another.
+        values = np.where((ends[0] != ends[1]).any(2, keepdims=True), new, stored)
+    else:
+        values = (stored + new - old).clip(0, 255)
+    return Image.frombytes(mode, image.size, values.astype(np.uint8).tobytes())
 
 
 def _placed(change: NDArray[Any], region: Region, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -1,13 +1,14 @@
 """How far drawings are from real pictures, without a pretrained model."""
 
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 _ORIENTATIONS = 6
+_CLEAR = 2.0  # standard errors, by which the subjects' real changes must agree
 
 
 def picture_distance(drawn: NDArray[Any], real: NDArray[Any]) -> float:
@@ -22,35 +23,44 @@ def picture_distance(drawn: NDArray[Any], real: NDArray[Any]) -> float:
     return float(np.average(errors, weights=(3, 1)))
 
 
-def judge(source: NDArray[Any], drawn: NDArray[Any], real: NDArray[Any]) -> tuple[float, ...]:
-    """For one change of condition, with a row for each subject: change, distance and sharpness.
+class Judgement(NamedTuple):
+    """Of one change of condition, over some subjects.
 
-    Change is how far the drawings move along the other subjects' mean real change: 0 for a copy,
-    and ideally 1. Distance is from the real picture, where 1 is another subject's. Sharpness is the
-    drawings' fine detail, where 1 is the real pictures'.
+    ``made`` and ``needed`` are how far the drawings and the real pictures move along the other
+    subjects' mean real change. Distance is from the real picture, where 1 is another subject's.
+    Sharpness is the drawings' fine detail, where 1 is the real pictures'.
     """
+
+    made: float
+    needed: float
+    distance: float
+    sharpness: float
+
+
+def judge(source: NDArray[Any], drawn: NDArray[Any], real: NDArray[Any]) -> Judgement:
     # A head drifts between two shots. A drawing need not, unless the drift is the change itself.
-    still = source, _aligned(drawn, source), _aligned(real, source)
-    changes = [
-        made / needed
-        for made, needed in (_moved(source, drawn, real), _moved(*still))
-        if needed > 0
-    ]
+    reach = min(source.shape[2:]) // 8
+    inner = np.s_[..., reach : -reach or None, reach : -reach or None]  # No shift empties it.
+    still = source, _aligned(drawn, source, reach), _aligned(real, source, reach)
+    made, needed = _moved(*(each[inner] for each in still))
+    if needed.mean() <= _CLEAR * needed.std(ddof=1) / len(needed) ** 0.5:
+        made, needed = _moved(source, drawn, real)
     distance = picture_distance(drawn, real) * (len(real) - 1) / len(real)
-    return max(changes, default=1.0), distance, _detail(drawn) / (_detail(real) or 1)
+    sharpness = _detail(drawn) / (_detail(real) or 1)
+    return Judgement(float(made.mean()), float(needed.mean()), distance, sharpness)
 
 
-def _moved(*pictures: NDArray[Any]) -> list[float]:
+def _moved(*pictures: NDArray[Any]) -> list[NDArray[Any]]:
     """How far the second and the third lie from the first, along the other rows' real change."""
     before, after, goal = (_features(each)[0].reshape(len(each), -1) for each in pictures)
-    others = (goal - before).sum(0) - (goal - before)
-    return [float(((each - before) * others).sum()) for each in (after, goal)]
+    others = ((goal - before).sum(0) - (goal - before)) / (len(goal) - 1)
+    return [((each - before) * others).sum(1) for each in (after, goal)]
 
 
-def _aligned(pictures: NDArray[Any], onto: NDArray[Any]) -> NDArray[Any]:
-    """Each shifted by up to an eighth of its side, to where it differs least."""
+def _aligned(pictures: NDArray[Any], onto: NDArray[Any], reach: int) -> NDArray[Any]:
+    """Each shifted by up to ``reach``, to where it differs least."""
     height, width = pictures.shape[2:]
-    reach, step = min(height, width) // 8, 1 + min(height, width) // 96
+    step = 1 + min(height, width) // 96
     padded = np.pad(pictures, [(0, 0), (0, 0), (reach, reach), (reach, reach)], mode="edge")
     corners = product(range(reach % step, 2 * reach + 1, step), repeat=2)
     shifted = [padded[..., top : top + height, left : left + width] for top, left in corners]

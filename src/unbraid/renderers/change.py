@@ -1,6 +1,6 @@
 """A change to pictures as smooth fields, which apply to a copy of any size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from unbraid.imaging import pixel_centres, sample, warp
 
 _MARGIN = 0.15  # beyond the model's view, over which a change fades out
-_BAND_PIXELS = 1 << 19  # A large picture is drawn so many pixels at a time.
+_BAND_PIXELS = 1 << 17  # A large picture is drawn so many pixels at a time.
 
 
 class Change(NamedTuple):
@@ -51,15 +51,23 @@ class Change(NamedTuple):
         return total
 
     def apply(self, pictures: Tensor) -> Tensor:
-        """The fields cover the largest central part of their own proportions, as a model sees it.
+        return torch.cat([band for _, band in self.bands(pictures)], dim=2)
+
+    def bands(self, pictures: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """The changed pictures, some rows at a time.
+
+        The fields cover the largest central part of their own proportions, as a model sees it.
 
         Pictures may be grey where the change is in colour, or the reverse, and stay so.
         """
         (height, width), (h, w) = pictures.shape[2:], self.flow.shape[2:]
         scale = min(height / h, width / w)
         extent = pictures.new_tensor([w * scale / width, h * scale / height])[:, None, None]
-        fields, drawn = torch.cat(self, dim=1).to(pictures), []
-        for centres in pixel_centres((height, width), pictures).split(-(-_BAND_PIXELS // width), 1):
+        fields, step = torch.cat(self, dim=1).to(pictures), -(-_BAND_PIXELS // width)
+        is_still = fields == torch.cat(self.adding(0 * self.offset), 1).to(fields)
+        is_still = is_still.flatten(1).all(1)[:, None, None, None]
+        for rows in (slice(top, top + step) for top in range(0, height, step)):
+            centres = pixel_centres((height, width), pictures, rows)
             seen = (centres / extent).expand(len(fields), 1, -1, -1, -1)
             presence = (1 - (seen.abs().amax(2) - 1) / _MARGIN).clamp(0, 1)
             local = sample(fields, seen, "bicubic")[:, :, 0].split([f.shape[1] for f in self], 1)
@@ -74,8 +82,4 @@ class Change(NamedTuple):
                 offset = offset * hue / hue.mean(1, keepdim=True)
             elif offset.shape[1] > pictures.shape[1]:
                 offset = offset.mean(1, keepdim=True)
-            drawn.append(plain.lerp(moved + offset, presence))
-        is_still = (
-            (fields == torch.cat(self.adding(0 * self.offset), 1).to(fields)).flatten(1).all(1)
-        )
-        return pictures.where(is_still[:, None, None, None], torch.cat(drawn, dim=2))
+            yield rows, pictures[:, :, rows].where(is_still, plain.lerp(moved + offset, presence))

@@ -70,8 +70,10 @@ def fit_keypoints(
     if len(first.places) < len(mean):
         return None
 
-    # A background agrees with its own warp, so only true pairs can tell it from a subject.
-    trust = _discriminant(_stacked([first, second]), sample) if has_pairs else _prior(sample)
+    # A background agrees with its own warp, and in true pairs that were taken in one place. So
+    # the prior always has a say.
+    opinions = [_prior(sample)] + [_discriminant(_stacked([first, second]), sample)] * has_pairs
+    trust = np.sum([each / (sample.cues @ each).std() for each in opinions], axis=0)
     sample = _some([each.best(each.cues @ trust, settings.n_points) for each in own], rng)
     white = whitening(torch.tensor(first.descriptors - second.descriptors), _DESCRIPTOR_RIDGE)
     keypoints = Keypoints(

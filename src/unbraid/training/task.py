@@ -15,6 +15,7 @@ from unbraid.metrics import Comparisons, comparisons
 from unbraid.models import Encoder, PairScorer, Typicality
 from unbraid.models.keypoints import Keypoints
 from unbraid.renderers import Renderer
+from unbraid.training.density import Density
 from unbraid.training.preprocessed import Preprocessed
 from unbraid.training.readout import Readout
 from unbraid.training.recipes import Recipe
@@ -82,6 +83,7 @@ class Fitted(Generic[Network]):
     settings: dict[str, Any]
     history: list[dict[str, float]]
     keypoints: Keypoints | None = None  # for the default factor
+    density: Density | None = None
 
 
 class Context(NamedTuple):

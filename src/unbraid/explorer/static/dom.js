@@ -40,7 +40,7 @@ export function apart(score, threshold) {
   while (digits < 12 && score !== threshold && +score.toFixed(digits) === +threshold?.toFixed(digits)) {
     digits += 1;
   }
-  return [score.toFixed(digits), threshold?.toFixed(digits)];
+  return [score, threshold].map((each) => each?.toFixed(digits).replace(/^-(?=[0.]+$)/, ""));
 }
 
 export function against(score, threshold) {

@@ -88,6 +88,7 @@ export function addMap() {
   code.value = model.default_factor;
   target.append(...Object.keys(chosen).map((slot) => option(slot.toUpperCase(), slot)));
   target.value = "b";
+  remembered(target, "map target", () => {});
   remembered(code, "map code", load);
   map.onpointermove = point;
   map.onclick = (event) => { point(event); if (current) choose(target.value, current); };
