@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint reproduce
+.PHONY: demo test lint docs reproduce
 
 demo: $(INSTALLED)
 	$(BIN)/unbraid demo
@@ -18,6 +18,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages keep their places, so that their links work in the repository too.
+docs: $(INSTALLED)
+	rm -rf build/pages && mkdir -p build/pages
+	tar cf - README.md CHANGELOG.md CITATION.cff LICENSE docs benchmarks/README.md | tar xf - -C build/pages
+	$(BIN)/mkdocs build --strict
 
 # A set that cannot be had costs only its own tables.
 reproduce: export UNBRAID_DATA ?= data
