@@ -143,19 +143,29 @@ def test_a_column_that_may_be_a_label_is_pointed_out(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x0,x1\n1,2\n3,\n", "Row 3 .* '' under 'x1'"),
-        ("x0,x1,x2\n1,2,NA\n3,4,NA\n", "Row 2 .* 'NA' under 'x2'"),
         ("width;mass\n1,5;2,5\n3,5;4,5\n", "a point for decimals"),
         ("file,who\na.png,7\n", "give their folder"),
         ("file,who\n", "no rows"),
         ("width,mass\nmm,kg\n1,2\n3,4\n", "Row 2 .* 'mm' under 'width'"),
-        ("1,,\n1,2,3\n4,5,6\n", "Row 1 .* '' under 'value 2'"),
     ],
 )
 def test_bad_tables_of_vectors(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         unbraid.read("a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("x0,x1\n1,2\n3,\n", [[1, 2], [3, np.nan]]),
+        ("x0,x1,x2\n1,2,NA\n3,4,NA\n", [[1, 2, np.nan], [3, 4, np.nan]]),
+        ("1,,\n1,2,3\n4,5,6\n", [[1, np.nan, np.nan], [1, 2, 3], [4, 5, 6]]),
+    ],
+)
+def test_empty_cells_of_a_vector_are_gaps(tmp_path, text, values):
+    (tmp_path / "a.csv").write_text(text)
+    assert_array_equal(unbraid.read("a.csv").images, values)
 
 
 @pytest.mark.parametrize("counts", ["1\t2", "2"])

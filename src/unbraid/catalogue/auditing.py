@@ -127,7 +127,7 @@ def _wrong_labels(index: Index, owners: Owners) -> pd.DataFrame:
     # A label whose one image is in doubt is no better label for another.
     doubted &= is_alone | ~torch.isin(found.rows[:, 0], rows[is_alone & doubted])
     # Nor is an image in doubt for being like one whose own label is more so.
-    margins = torch.zeros(len(subjects)).index_put_((rows[doubted],), (best - own)[doubted])
+    margins = best.new_zeros(len(subjects)).index_put_((rows[doubted],), (best - own)[doubted])
     doubted &= margins[found.rows[:, 0]] <= margins[rows]
     table = _table(rows[doubted], found.rows[doubted, 0], margin=(best - own)[doubted])
     return table.sort_values("margin", ascending=False, kind="stable", ignore_index=True)

@@ -85,7 +85,7 @@ class SubjectScorer:
     def own_scores(self, index: Index, owners: Owners, rows: Tensor) -> Tensor:
         """Of these items, each against the rest of its subject, however far off that is."""
         subjects = owners.subjects
-        scores, whose = torch.empty(len(rows)), subjects[rows]
+        scores, whose = torch.empty(len(rows), dtype=torch.float32), subjects[rows]
         for subject in whose.unique():
             members, places = (torch.where(each == subject)[0] for each in (subjects, whose))
             for part in places.split(1 + _MAX_SCORES // len(members)):

@@ -129,7 +129,7 @@ class Cropping:
             is_outside = (cells > 1.1 * sides).any(1).mean() > 0.25
             likely = likely if is_outside or np.median(sizes.max(1)) > 120 else "pixels"
         if self.unit is None and likely == "fraction" and known.max() <= 1.25:
-            return cells * sides
+            return np.asarray(cells * sides)
         if likely != (unit := self.unit or "pixels"):
             message = f"{listing(self.columns)} reach {known.max():g}, and look like {likely}"
             if self.unit is None:
