@@ -31,7 +31,7 @@ def crop(
     """Cut each subject out at full size: by a word, a box or landmarks."""
     from unbraid.evaluation.sheets import contact_sheet
     from unbraid.io import decoding
-    from unbraid.io.pictures import unreadable
+    from unbraid.io.pictures import read_one
     from unbraid.storage import atomic_write
 
     given, sheet = reading(context), out.resolve().with_name(f"{out.resolve().name}-sheet.png")
@@ -48,12 +48,10 @@ def crop(
 
     names = [f"{name}.png" for name in dataset.names]  # So that a.jpg cannot overwrite a.png.
     for name, file in zip(names, dataset.files or [], strict=True):
-        found, reasons = decoding.each([file], partial(decoding.crop_file, rules=dataset.rules))
-        if reasons:
-            raise unreadable([file], reasons, can_skip=False)
+        content = read_one(file, partial(decoding.crop_file, rules=dataset.rules))
         options.make_folder((out / name).parent)
         with atomic_write(out / name) as written:
-            written.write(found[0])
+            written.write(content)
     labels = dataset.labels.astype(object).fillna("")
     if len(labels.columns):
         rows = ([name, *cells] for name, cells in zip(names, labels.to_numpy(), strict=True))
@@ -74,12 +72,13 @@ def _found(data: "Dataset", words: list[str], margin: float) -> "Dataset":
 
     from unbraid.features.finding import Finder
     from unbraid.io import decoding
+    from unbraid.io.pictures import read_one
 
     if not words or data.rules.cropped:
         raise InputError("--find takes a word, and pictures that have no boxes yet.")
     finder, regions = Finder(words), {}
     for place, (name, file) in enumerate(zip(data.names, data.files or [], strict=True)):
-        (pixels,), _ = decoding.each([file], partial(decoding.whole, rules=data.rules))
+        pixels = read_one(file, partial(decoding.whole, rules=data.rules))
         if box := finder(Image.fromarray(pixels).convert("RGB")):
             centre = (box.xmin + box.xmax) / 2, (box.ymin + box.ymax) / 2
             width, height = ((1 + 2 * margin) * x for x in (box[2] - box[0], box[3] - box[1]))

@@ -59,7 +59,7 @@ def _save_pictures(
 ) -> None:
     """The regions of one photograph go back into their places in it."""
     from unbraid.io import decoding
-    from unbraid.io.pictures import as_png, unreadable
+    from unbraid.io.pictures import as_png, read_one
     from unbraid.io.writing import Edit, edited_file
     from unbraid.storage import atomic_write
 
@@ -78,14 +78,12 @@ def _save_pictures(
             edits = [Edit(region, _as_levels(next(edited), given)) for region in regions]
             use = partial(edited_file, edits=edits, rules=given.rules)
             with decoding.trusting_our_limit():
-                found, reasons = decoding.each([files[rows[0]]], use)
-            if reasons:
-                raise unreadable([files[rows[0]]], reasons, can_skip=False)
+                content, suffix = read_one(files[rows[0]], use)
         else:
-            found = [(as_png(given.to_bytes(next(edited))), ".png")]
-        options.make_folder((path := out / (stem + found[0][1])).parent)
+            content, suffix = as_png(given.to_bytes(next(edited))), ".png"
+        options.make_folder((path := out / (stem + suffix)).parent)
         with atomic_write(path) as file:
-            file.write(found[0][0])
+            file.write(content)
     next(edited, None)  # Its end says which pictures did not change.
     note(f"Saved {counted(len(runs), 'pictures')} in {out}")
 

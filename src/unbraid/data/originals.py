@@ -14,7 +14,7 @@ from unbraid.io import decoding
 from unbraid.io.blocks import images_per_batch, spans, take
 from unbraid.io.dataset import Dataset
 from unbraid.io.holders import unpacked
-from unbraid.io.pictures import unreadable
+from unbraid.io.pictures import read_one
 
 
 def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
@@ -23,14 +23,9 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
     files = X.files if isinstance(X, Dataset) else pictures_in(X)
     for file in files or ():
         with decoding.trusting_our_limit():
-            found, reasons = decoding.each(
-                [file], partial(decoding.whole, rules=input_format.rules)
-            )
-        if reasons:
-            raise unreadable([file], reasons, can_skip=False)
+            own = read_one(file, partial(decoding.whole, rules=input_format.rules))[None]
         step = (input_format.white - input_format.black) / 255
-        own = found[0][None]  # A large one is kept as bytes if it can be.
-        if (step, input_format.black) != (1, 0):
+        if (step, input_format.black) != (1, 0):  # A large one is kept as bytes if it can be.
             own = own.astype(np.float32) * step + input_format.black
         yield own, input_format.array([file])
     if files is not None:

@@ -16,7 +16,7 @@ from unbraid.io import decoding
 from unbraid.io.blocks import spans, take
 from unbraid.io.dataset import Dataset
 from unbraid.io.images import Picture
-from unbraid.io.pictures import measured, stored_sizes, unreadable
+from unbraid.io.pictures import measured, read_one, stored_sizes
 
 _Result = TypeVar("_Result")
 _SAMPLE, _BATCH = 64, 64
@@ -63,11 +63,7 @@ class Photographs:
         return found.copy() if isinstance(found, Image.Image) else found
 
     def _read(self, picture: Picture, side: int) -> NDArray[np.uint8]:
-        use = partial(decoding.of_area, side=side, rules=self.format.rules)
-        found, reasons = decoding.each([picture], use)
-        if reasons:
-            raise unreadable([picture], reasons, can_skip=False)
-        return found[0]
+        return read_one(picture, partial(decoding.of_area, side=side, rules=self.format.rules))
 
 
 def photographs_of(X: Inputs, array: NDArray[Any], input_format: InputFormat) -> Photographs | None:

@@ -120,7 +120,7 @@ class Drawing(EncodingEstimator):
         if not isinstance(values, Mapping) or not values:
             raise InputError(f"values must be like {{'pose': 'front'}}; got {values!r}.")
         strength, renderer = check_number("strength", strength), self._renderer
-        stops, goals = {}, {}
+        stops, goals, asked = {}, {}, {}
         for name, value in values.items():
             if self.factor_name(name) not in self.classes_:
                 raise InputError(f"{name!r} has no labelled values to set. Use swap.")
@@ -128,11 +128,10 @@ class Drawing(EncodingEstimator):
                 raise InputError(f"The model keeps no picture of any {name}. Use swap, with one.")
             if len(listed := self._values(name, value)) != 1:
                 raise InputError(f"Set {name!r} to one value; got {value!r}.")
-            stops[name], value = self._means_at(name, listed), listed[0]
-            if (goal := renderer.state_at(name, value)) is not None:
+            stops[name], asked[name] = self._means_at(name, listed), listed[0]
+            if (goal := renderer.state_at(name, asked[name])) is not None:
                 goals[name] = goal
 
-        asked = {name: self._values(name, value)[0] for name, value in values.items()}
         known, start, unchanged = self._known(X := unpacked(X)[0], given), 0, list[int]()
         for own, seen in self._batches(X):
             rows, start = range(start, start + len(own)), start + len(own)

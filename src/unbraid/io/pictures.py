@@ -132,6 +132,14 @@ def usual_range(pictures: Sequence[Picture]) -> tuple[float, float] | None:
     return float(low), float(high if high > low else low + 1)
 
 
+def read_one(picture: Picture, use: Use[Result]) -> Result:
+    """The result of ``use`` on a picture that must be readable."""
+    found, reasons = decoding.each([picture], use)
+    if reasons:
+        raise unreadable([picture], reasons, can_skip=False)
+    return found[0]
+
+
 def unreadable(pictures: Sequence[Picture], reasons: dict[int, str], can_skip: bool) -> InputError:
     names = {row: f"row {row}" for row in reasons if isinstance(pictures[row], Image.Image)}
     lines = "".join(f"\n  {names.get(row) or pictures[row]}: {reasons[row]}" for row in reasons)

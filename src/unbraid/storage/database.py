@@ -150,8 +150,7 @@ class Database:
         check_writable(path)
         with self.lock, _reporting(path):
             if not is_database(target):
-                with drafting(path) as draft, closing(_connect(str(draft))) as file:
-                    self._whole()._connection.backup(file)
+                self._replace(path)
             else:
                 with closing(_connect(str(target))) as file:
                     self._save_into(file, Path(path), overwrite)
@@ -180,8 +179,11 @@ class Database:
         if found:  # In place, since others may have the file open.
             self._whole()._connection.backup(file)
         else:
-            with drafting(path) as draft, closing(_connect(str(draft))) as fresh:
-                self._whole()._connection.backup(fresh)
+            self._replace(path)
+
+    def _replace(self, path: str | os.PathLike[str]) -> None:
+        with drafting(path) as draft, closing(_connect(str(draft))) as fresh:
+            self._whole()._connection.backup(fresh)
 
     def _whole(self) -> "Database":
         return self.copy() if self._depth else self

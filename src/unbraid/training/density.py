@@ -62,22 +62,19 @@ class Density:
         return reduced_shape(self.format.tensor_shape, _SIDE)
 
     def _rows(self, part: NDArray[Any]) -> Tensor:
-        scaled = Scaling(*self.format.bounds).forward(self.format.tensor(np.nan_to_num(part)))
-        gaps = np.isnan(part)
+        scaled, gaps = self._scaled(np.nan_to_num(part)), np.isnan(part)
         if not self.format.is_image:
             return scaled.masked_fill(torch.from_numpy(gaps), torch.nan)
+        reduced = resize(scaled, self._shape[1:], cubic=False)
         if gaps.any():
             marks = np.where(gaps, self.format.white, self.format.black)
             shares = resize(self.format.tensor(marks), self._shape[1:], cubic=False)
-            reduced = resize(scaled, self._shape[1:], cubic=False)
-            return _without_gaps(reduced, shares.float(), self._zero).flatten(1)
-        return resize(scaled, self._shape[1:], cubic=False).flatten(1)
+            held = self._scaled(np.zeros((1, *self.format.shape))).mean()  # what a gap holds
+            reduced = _without_gaps(reduced, shares.float(), held)
+        return reduced.flatten(1)
 
-    @property
-    def _zero(self) -> Tensor:
-        """What a gap holds while it is resized."""
-        blank = self.format.tensor(np.zeros((1, *self.format.shape)))
-        return Scaling(*self.format.bounds).forward(blank).mean()
+    def _scaled(self, part: NDArray[Any]) -> Tensor:
+        return Scaling(*self.format.bounds).forward(self.format.tensor(part))
 
     def _inputs(self, rows: Tensor, size: tuple[int, ...]) -> NDArray[Any]:
         given, scaling = self.format, Scaling(*self.format.bounds)
