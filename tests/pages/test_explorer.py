@@ -199,6 +199,8 @@ def test_a_gallery_names_a_and_the_map_and_the_audit_lead_to_images(page, model,
 
         page.get_by_text("A map of each code").click()
         page.locator("#map-code").select_option("place")
+        # The first code's map may come first, and its points are then replaced.
+        expect(page.locator("#mapping")).not_to_have_attribute("aria-busy", "true")
         expect(page.locator("#key li")).to_have_text(["● left", "● middle", "● right"])
         page.locator("#map circle").nth(4).click(force=True)
         expect(page.locator("#slot-b .labels")).to_contain_text("place: middle")

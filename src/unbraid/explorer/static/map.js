@@ -71,10 +71,11 @@ function steer(event) {
 }
 
 const load = task(find("#mapping"), async () => {
-  ({ points } = await get("map", { factor: code.value }));
+  const shown = code.value; // Another may be chosen while this one is on its way.
+  ({ points } = await get("map", { factor: shown }));
   const factors = [...new Set(points.flatMap(({ labels }) => Object.keys(labels)))];
   colouring.replaceChildren(...factors.map((factor) => option(factor)));
-  if (factors.includes(code.value)) colouring.value = code.value;
+  if (factors.includes(shown)) colouring.value = shown;
   remembered(colouring, "map colour", paint).parentElement.hidden = !factors.length;
   const sample = points.length < model.n_images ? `A sample of ${points.length.toLocaleString("en")} of ` : "";
   find("#mapped").textContent = `${sample}${counted(model.n_images, "image")}.`;
