@@ -9,6 +9,7 @@ from tests.estimators.accelerator import simulated_accelerator
 from unbraid import Gallery, InputError, InputWarning, NeighborsClassifier
 from unbraid.catalogue.indexes import CosineIndex, MatcherIndex
 from unbraid.catalogue.open_set import OpenSet
+from unbraid.metrics.naming import Cohort
 
 
 def blurred_tiles(n_subjects, seed):
@@ -134,3 +135,21 @@ def test_the_classifier_rejects_what_a_gallery_would(either, new_tiles, outlier)
     assert found == [outlier if subject is None else subject for subject in named]
     assert found[:8] == [*range(8)]
     assert found[8:].count(outlier) >= 3  # Others have doubles; how many varies with rounding.
+
+
+@pytest.mark.filterwarnings("ignore:The pictures of")
+def test_a_strangers_encounter_gets_in_about_as_often_as_one_picture(model):
+    (X, who), (strangers, whose) = blurred_tiles(150, seed=2), blurred_tiles(600, seed=3)
+    visits = np.arange(len(strangers)) // 3
+    gallery = Gallery(model).add(X, range(len(X)), subjects=who, encounters=visits[: len(X)])
+    singly, pooled = (
+        np.not_equal(gallery.identify(strangers, false_match_rate=0.1, **x).subject, None).mean()
+        for x in ({}, {"encounters": whose + visits.astype(str)})
+    )
+    assert singly / 1.4 < pooled < singly * 1.4
+
+
+def test_a_score_counts_for_less_if_the_next_subjects_score_high_too():
+    scores = np.array([[9, 8, 1, 1, 1, 0], [9, 8, 7, 5, 3, 0], [9, 8, *[-np.inf] * 4]])
+    found = Cohort(usual=1, weight=0.5).normalised(scores[:, ::-1])
+    assert found[:, -1].tolist() == [9, 7, 9]

@@ -45,6 +45,18 @@ class Candidates(NamedTuple):
     scores: Tensor
     rows: Tensor  # of each one's nearest picture
 
+    def pooled(self, toward_best: float) -> "Candidates":
+        """Of one encounter: between the mean of its pictures' scores and their best.
+
+        A subject that a picture did not list counts as the last that it did.
+        """
+        subjects, places = self.subjects.unique(return_inverse=True)
+        table = self.scores[:, -1:].repeat(1, len(subjects)).scatter_(1, places, self.scores)
+        scores, order = table.mean(0).lerp(table.amax(0), toward_best).topk(self.scores.shape[1])
+        is_theirs = places.flatten() == order[:, None]
+        nearest = self.scores.flatten().where(is_theirs, -torch.inf).argmax(1)
+        return Candidates(subjects[order], scores, self.rows.flatten()[nearest])
+
 
 @dataclass(frozen=True)
 class SubjectScorer:

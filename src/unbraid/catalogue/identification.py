@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.catalogue.candidates import Candidates
 from unbraid.catalogue.contents import Contents
-from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
+from unbraid.catalogue.open_set import OpenSet
 from unbraid.data.factors import Mask
 from unbraid.errors import InputWarning, listing
 from unbraid.io.blocks import Array
 
-# An encounter's score lies this far from the mean of its pictures' scores toward their best. A
-# stranger's then passes about as often as one picture does.
-_TOWARD_BEST = 0.4
 _RIVAL_SHARE = 0.5  # Pictures that name another subject, beside those that name the first.
 
 
@@ -90,9 +86,7 @@ def identify(
     threshold: float,
     k: int,
 ) -> Identification:
-    found = open_set.scorer.candidates(
-        contents.index, contents.owners, queries, max(k, N_CANDIDATES)
-    )
+    found = open_set.candidates(contents.index, contents.owners, queries, k)
     familiar, is_mixed = familiar.copy(), np.zeros(len(queries), dtype=bool)
     keys = pd.Series(encounters or [], dtype=object)
     for rows in map(np.array, keys.groupby(keys).groups.values()):
@@ -102,7 +96,7 @@ def identify(
             own.subjects[own.scores[:, 0] > threshold, 0].unique(return_counts=True)[1].sort()[0]
         )
         is_mixed[rows] = len(named) > 1 and bool(named[-2] >= _RIVAL_SHARE * named[-1])
-        for whole, pooled in zip(found, _pooled(own), strict=True):
+        for whole, pooled in zip(found, own.pooled(open_set.toward_best), strict=True):
             whole[rows] = pooled
         familiar[rows] = familiar[rows].any()
     if is_mixed.any():
@@ -123,13 +117,3 @@ def identify(
         familiar,
         is_mixed,
     )
-
-
-def _pooled(found: Candidates) -> Candidates:
-    """Of one encounter. A subject that a picture did not list counts as the last that it did."""
-    subjects, places = found.subjects.unique(return_inverse=True)
-    table = found.scores[:, -1:].repeat(1, len(subjects)).scatter_(1, places, found.scores)
-    scores, order = table.mean(0).lerp(table.amax(0), _TOWARD_BEST).topk(found.scores.shape[1])
-    is_theirs = places.flatten() == order[:, None]
-    nearest = found.scores.flatten().where(is_theirs, -torch.inf).argmax(1)
-    return Candidates(subjects[order], scores, found.rows.flatten()[nearest])

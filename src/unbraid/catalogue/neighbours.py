@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from unbraid.catalogue.candidates import Owners
 from unbraid.catalogue.indexes import index_of
-from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet, trained_rows
+from unbraid.catalogue.open_set import OpenSet, trained_rows
 from unbraid.data import Inputs
 from unbraid.errors import InputError, check_count
 from unbraid.estimators.disentangler import Disentangler
@@ -80,7 +80,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             subjects, digests = torch.from_numpy(numbers), short_digests(index.item_format.array(X))
             trained = trained_rows(index, subjects, classes.tolist(), digests)
             open_set = OpenSet.fit(index, Owners.of(subjects), trained)
-            self._rejection = open_set.scorer, open_set.threshold(self.false_match_rate, factor)
+            self._rejection = open_set, open_set.threshold(self.false_match_rate, factor)
         self._index, self._labels = index, numbers
         self.model_, self.classes_, self.n_features_in_ = model, classes, model.n_features_in_
         return self
@@ -105,9 +105,9 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         winners = np.asarray(self.classes_[votes.argmax(1)])
         if self._rejection is None:
             return winners
-        (scorer, threshold), queries = self._rejection, self._index.encode_queries(X)
-        found = scorer.candidates(
-            self._index, Owners.of(torch.from_numpy(self._labels)), queries, N_CANDIDATES
+        (open_set, threshold), queries = self._rejection, self._index.encode_queries(X)
+        found = open_set.candidates(
+            self._index, Owners.of(torch.from_numpy(self._labels)), queries, 1
         )
         # Left to itself, NumPy would turn numbers into text to go with a label that is text.
         outlier = np.asarray(self.outlier_label)

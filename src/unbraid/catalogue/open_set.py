@@ -23,11 +23,12 @@ from unbraid.data.factors import UNKNOWN, Mask
 from unbraid.errors import InputWarning, check_number
 from unbraid.estimators.verdicts import choose_threshold
 from unbraid.metrics import Calibration
-from unbraid.metrics.naming import Rivals
+from unbraid.metrics.naming import Cohort, Rivals
 
 N_CANDIDATES = 5
 _MIN_SUBJECTS = 3
 _MIN_KNOWN_PROBES = 6
+_TOWARD_BEST, _PRIOR_ENCOUNTERS = 0.5, 10
 _GROWTH = 1.02  # A gallery that has grown by less lets in much the same share.
 
 
@@ -36,6 +37,7 @@ class OpenSet:
     """What was learned from a gallery of ``n_rows`` images."""
 
     scorer: SubjectScorer
+    cohort: Cohort
     n_rows: int
     pair_calibration: Calibration | None  # the model's
     strangers: NDArray[np.float64]  # each stand-in's best score
@@ -44,6 +46,7 @@ class OpenSet:
     is_flattered: bool  # whether the model was trained on them
     curve: tuple[float, float] | None  # the slope and intercept of a name's odds against a stranger
     rivals: Rivals | None = None  # the model's
+    toward_best: float = _TOWARD_BEST  # in pooling an encounter's scores
 
     @classmethod
     def fit(cls, index: Index, owners: Owners, trained: Tensor) -> Self:
@@ -52,33 +55,41 @@ class OpenSet:
         scorer, curve = SubjectScorer.fit(index, subjects), None
         if calibration:
             curve = calibration.slope, calibration.intercept - math.log(scorer.n_subjects)
+        # Codes have one length, so only with points do some queries score high with everything.
+        keypoints = index.model.keypoints_of(index.factor)
+        cohort = Cohort(keypoints.usual_score) if keypoints else Cohort(0, weight=0)
+        known = scorer, cohort, len(index), calibration
         if scorer.n_subjects < _MIN_SUBJECTS or not index.is_symmetric:
-            return cls(scorer, len(index), calibration, np.empty(0), np.empty(0), 0, False, curve)
+            return cls(*known, np.empty(0), np.empty(0), 0, False, curve)
         usable = subjects != UNKNOWN
         # The model keeps the subjects that it has learned further apart than it does strangers.
         # Its points do not, and with them the codes weigh little.
-        has_points = index.model.keypoints_of(index.factor) is not None
-        trained = trained & (not has_points)
+        trained = trained & (keypoints is None)
         if len(subjects[usable & ~trained].unique()) >= _MIN_SUBJECTS:
             usable &= ~trained
         rows = sample(torch.where(usable)[0], index.max_probes)
         found = scorer.candidates(index, owners, index.codes[rows], N_CANDIDATES + 1, rows)
-        scores, is_own = (
-            found.scores.double().numpy(),
-            (found.subjects == subjects[rows, None]).numpy(),
-        )
+        is_own = (found.subjects == subjects[rows, None]).numpy()
+        scores = cohort.normalised(found.scores.double().numpy())
+        strangers = cohort.normalised(np.where(is_own, -np.inf, found.scores.double().numpy()))
         _, whose, counts = np.unique(subjects[rows], return_inverse=True, return_counts=True)
         weights = 1 / counts[whose] / len(counts)
         when = owners.encounters.where(owners.encounters != UNKNOWN, -1 - torch.arange(len(index)))
         met = torch.stack([subjects, when])[:, usable].unique(dim=1)[0].bincount()
         has_others = (met[subjects[rows]] > 1).numpy()
         if has_others.sum() >= _MIN_KNOWN_PROBES:
-            curve = _fit_curve(scores, is_own, has_others, weights)
-        strangers = np.where(is_own, -np.inf, scores).max(1)
+            curve = _fit_curve(scores, strangers, is_own, has_others, weights)
         is_flattered = bool(trained[rows].any())
-        rivals = index.model.fitted.readout.rivals if has_points else None
-        found_out = strangers, weights, len(counts), is_flattered, curve, rivals
-        return cls(scorer, len(index), calibration, *found_out)
+        rivals = index.model.fitted.readout.rivals if keypoints else None
+        visits = torch.stack([subjects, when])[:, rows].unique(dim=1, return_inverse=True)[1]
+        toward_best = _toward_best(found._replace(scores=torch.from_numpy(strangers)), visits)
+        stand_ins = strangers.max(1), weights, len(counts), is_flattered
+        return cls(*known, *stand_ins, curve, rivals, toward_best)
+
+    def candidates(self, index: Index, owners: Owners, queries: Tensor, count: int) -> Candidates:
+        """At least `N_CANDIDATES`, with the scores that `threshold` is for."""
+        found = self.scorer.candidates(index, owners, queries, max(count, N_CANDIDATES))
+        return found._replace(scores=torch.from_numpy(self.cohort.normalised(found.scores.numpy())))
 
     def suits(self, n_rows: int, n_subjects: int) -> bool:
         """Whether it still holds for the same gallery, after additions."""
@@ -159,6 +170,30 @@ def trained_rows(
     return (by_label | torch.isin(subjects, subjects[by_picture])) & ~is_held
 
 
+def _toward_best(strangers: Candidates, encounters: Tensor) -> float:
+    """At which a stranger's encounter passes a threshold as often as one picture does.
+
+    Their mean passes less often, and their best more, by how much the pictures of a visit differ.
+    """
+    scores, order = strangers.scores.topk(strangers.scores.shape[1] - 1)  # Its own is left out.
+    ranked = Candidates(strangers.subjects.gather(1, order), scores, order)
+    members = [encounters == each for each in torch.where(encounters.bincount() > 1)[0]]
+    if not members or not scores.isfinite().all():
+        return _TOWARD_BEST
+    visits = [Candidates(*(part[rows] for part in ranked)) for rows in members]
+
+    def highest(found: list[Tensor]) -> float:
+        return float((joined := torch.cat(found)).topk(1 + len(joined) // 5).values.mean())
+
+    one = highest([each.scores[:, 0] for each in visits])
+    mean, best = (
+        highest([each.pooled(end).scores[0].expand(len(each.scores)) for each in visits])
+        for end in (0, 1)
+    )
+    own, count = np.clip((one - mean) / max(best - mean, 1e-9), 0, 1), len(visits)
+    return float(np.average([own, _TOWARD_BEST], weights=[count, _PRIOR_ENCOUNTERS]))
+
+
 def _log_shares(scores: NDArray[Any], slope: float, intercept: float) -> NDArray[np.float64]:
     """A softmax over "a stranger" and the candidates, in that order."""
     odds = np.pad(max(slope, 1e-9) * scores + intercept, ((0, 0), (1, 0)))
@@ -166,12 +201,15 @@ def _log_shares(scores: NDArray[Any], slope: float, intercept: float) -> NDArray
 
 
 def _fit_curve(
-    scores: NDArray[Any], is_own: NDArray[Any], has_others: NDArray[Any], weights: NDArray[Any]
+    scores: NDArray[Any],
+    strangers: NDArray[Any],
+    is_own: Mask,
+    has_others: Mask,
+    weights: NDArray[Any],
 ) -> tuple[float, float]:
     """By maximum likelihood. A query whose subject is no candidate counts as a stranger."""
     centre, unit = scores[:, 0].mean(), max(scores[np.isfinite(scores)].std(), 1e-6)
-    known = (scores[has_others] - centre) / unit
-    strangers = np.where(is_own, -np.inf, (scores - centre) / unit)
+    known, strangers = ((each - centre) / unit for each in (scores[has_others], strangers))
     answers = np.where(is_own.any(1), 1 + is_own.argmax(1), 0)[has_others, None]
 
     def loss(curve: NDArray[np.float64]) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unbraid.errors import counted, listing
+from unbraid.errors import argument, counted, listing
 from unbraid.estimators import Disentangler, Matcher
 from unbraid.evaluation.result import OUTCOMES, Figures, Job, Outcome
 from unbraid.evaluation.scoring import ScoredData
@@ -77,7 +77,7 @@ def _what_would_help(scored: ScoredData) -> str:
     subject = scored.subject
     if subject and (subject.is_one_sitting or np.median(subject.n_encounters) < _ENCOUNTERS):
         remedies.append("more encounters of each subject")
-    remedies += ["features='pretrained'"] * (scored.model.features != "pretrained")
+    remedies += [argument("features", "pretrained")] * (scored.model.features != "pretrained")
     return (
         f"Confirm each name by eye (`unbraid explore`). What would help: {', '.join(remedies)}, "
         "and naming a whole encounter at once."
@@ -162,7 +162,7 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, plain: 
     validated = model.validation_.cells.get(name, {}).get(name) if model.validation_ else None
     trained = len(model.classes_.get(model.subject_, [])) - len(model.held_out_subjects_)
     if steps < _FEW_STEPS:
-        return f"training took only {counted(steps, 'steps')}. Raise max_steps."
+        return f"training took only {counted(steps, 'steps')}. Raise {argument('max_steps')}."
     if validated and validated.auroc > max(area + _DROP, _WORKED):
         return (
             "these inputs or labels are unlike those of training, since the model reached "
@@ -173,7 +173,7 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, plain: 
         return f"it learned from only {few} of {model.subject_}. Give it more of them."
     if plain >= _WORKED:
         return "the raw values already tell these apart, so there is little to learn. Use those."
-    remedy = "features='pretrained'" if model.input_format_.is_picture else "more data"
+    remedy = argument("features", "pretrained") if model.input_format_.is_picture else "more data"
     return (
         f"some labels are wrong, or {name} is hard to see in these inputs. "
         f"Look at the worst mistakes, and then try {remedy}."

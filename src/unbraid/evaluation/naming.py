@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unbraid.catalogue.candidates import Owners
 from unbraid.catalogue.indexes import Index, empty_index
-from unbraid.catalogue.open_set import OpenSet
+from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
 from unbraid.data import Augmentation
 from unbraid.data.factors import Mask, Rows
 from unbraid.data.photographs import Photographs
@@ -48,12 +48,16 @@ def try_naming(scored: ScoredData) -> tuple[Naming | None, Naming | None]:
             [_retaken(scored, index, asking)] if model.settings_.get("normalises_exposure") else []
         )
         for found, (queries, familiar) in zip(outcomes, asked, strict=False):
-            subjects, scores, _ = open_set.scorer.candidates(gallery, owners, queries, 2)
-            is_first = subjects[:, 0].numpy() == known.searchsorted(subject.sets[asking])
-            passes = (scores.numpy() > threshold) & familiar[:, None]
+            subjects, scores, _ = open_set.scorer.candidates(
+                gallery, owners, queries, N_CANDIDATES + 1
+            )
+            is_own = subjects.numpy() == known.searchsorted(subject.sets[asking])[:, None]
             # With its own subject left out, a query is a stranger.
-            let_in = np.where(is_first, passes[:, 1], passes[:, 0])
-            found.append(np.column_stack([is_first, is_first & passes[:, 0], let_in]))
+            passes, let_in = (
+                familiar & (open_set.cohort.normalised(each).max(1) > threshold)
+                for each in (scores.numpy(), np.where(is_own, -np.inf, scores.numpy()))
+            )
+            found.append(np.column_stack([is_own[:, 0], is_own[:, 0] & passes, let_in]))
     count, is_across = len(np.unique(subject.sets[halves[0]])), not subject.is_one_sitting
     shot, retaken = (
         Naming(*np.vstack(x).mean(0).tolist(), count, sum(map(len, x)), is_across) if x else None  # type: ignore[call-arg]

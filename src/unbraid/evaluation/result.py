@@ -1,7 +1,6 @@
 """What `evaluate` returns, and every front end shows."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from unbraid.evaluation.baselines import Neighbourhood
@@ -56,12 +55,6 @@ class Verdict:
     headline: str
     notes: list[str]
     jobs: dict[str, Job]  # matching, separating and redrawing
-
-    def reworded(self, reword: Callable[[str], str]) -> "Verdict":
-        """With its advice in other words. Findings hold the user's names, and stay."""
-        jobs = {name: replace(job, advice=reword(job.advice)) for name, job in self.jobs.items()}
-        lines = [job.line(name) for name, job in jobs.items()]
-        return replace(self, notes=[*lines, *self.notes[len(jobs) :]], jobs=jobs)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from unbraid.data.factors import UNKNOWN, Factor, Mask, Rows
 
 STRANGERS = 0.05  # the share that is let in
+_COHORT = slice(2, 5)  # The second may be a look-alike, or the subject under another name.
 _TAIL = np.geomspace(0.5, 1e-4, 32)
 
 
@@ -48,6 +49,22 @@ def dealt(factor: Factor, rows: Rows) -> tuple[Rows, Rows]:
 
 
 @dataclass(frozen=True)
+class Cohort:
+    """A query that scores high with many subjects, by their shared background or a busy pattern,
+    says less of any one. Its next few subjects show how high (Auckenthaler et al. 2000)."""
+
+    usual: float  # the score of unrelated pictures
+    weight: float = 0.75
+
+    def normalised(self, scores: NDArray[Any]) -> NDArray[Any]:
+        """For (queries, subjects), where minus infinity is no subject."""
+        others = -np.sort(-scores, axis=1)[:, _COHORT] - self.usual
+        counted = np.isfinite(others)
+        level = np.where(counted, others, 0).sum(1) / np.maximum(counted.sum(1), 1)
+        return np.asarray(scores - self.weight * level[:, None], scores.dtype)
+
+
+@dataclass(frozen=True)
 class Rivals:
     """How high a picture scores with a subject that is not its own, among some subjects."""
 
@@ -55,11 +72,14 @@ class Rivals:
     n_subjects: int
 
     @classmethod
-    def of(cls, table: NDArray[Any], factor: Factor, first: Rows, second: Rows) -> "Rivals":
+    def of(
+        cls, table: NDArray[Any], factor: Factor, first: Rows, second: Rows, cohort: Cohort
+    ) -> "Rivals":
         ways = [
             _by_subject(*way, factor) for way in ((table, first, second), (table.T, second, first))
         ]
-        others = np.concatenate([best[~is_own] for best, is_own in ways])
+        rivals = (np.where(is_own, -np.inf, best) for best, is_own in ways)
+        others = np.concatenate([cohort.normalised(each)[np.isfinite(each)] for each in rivals])
         return cls(np.quantile(others, 1 - _TAIL).tolist(), len(np.unique(factor.sets[first])))
 
     def let_in(self, threshold: float, n_subjects: int) -> float:

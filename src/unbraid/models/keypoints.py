@@ -127,6 +127,11 @@ class Keypoints(Solved):
         weight = self.settings.code_weight
         return np.asarray((weight * code_scores + evidence) / (1 + weight))
 
+    @property
+    def usual_score(self) -> float:
+        """Of unrelated pictures."""
+        return self.settings.usual / (1 + self.settings.code_weight)
+
     def pack(self, codes: Values, points: Points) -> NDArray[np.int8]:
         """One record of bytes for each picture, so that both are kept and moved as one."""
         return np.hstack([np.ascontiguousarray(codes, "<f4").view(np.int8), _flat(points)])

@@ -12,6 +12,8 @@ from unbraid.machines.matching import MatchingMachine
 from unbraid.machines.scores import PairScore
 from unbraid.models.backbone import Backbone
 
+_COMPLETING_SWEEPS = 3
+
 
 @dataclass(frozen=True)
 class ScorerConfig:
@@ -110,6 +112,14 @@ class PairScorer(nn.Module):
         weights[:, 1:] = 1 - (1 - weights[:, 1:].clamp(0, 1)).square()
         drawn: Tensor = parts.flatten(1, -2) @ weights
         return y_side.amplified(y_side.mean_input() + drawn.view_as(b), 1 / gains)
+
+    def completed(self, a: Tensor, b: Tensor) -> Tensor:
+        """``b`` with its NaN filled, by inferring the pair's relation and drawing it in turn."""
+        gaps = b.isnan()
+        filled = b.where(~gaps, self.y_side.mean_input())
+        for _ in range(_COMPLETING_SWEEPS):
+            filled = b.where(~gaps, self.analogy(a, filled, a))
+        return filled
 
     def morphlets(self) -> list[Tensor]:
         """Each side's filters as patterns, channels last, by their hidden weights' length."""
