@@ -1,7 +1,10 @@
 """What unbraid raises and warns with, and the checks that every layer shares."""
 
+import shlex
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+
+FLAGS: dict[str, str] = {}  # by argument, while the command line runs
 
 
 class InputError(ValueError):
@@ -22,6 +25,21 @@ class LostProcessError(ConnectionError):
 
 class InputWarning(UserWarning):
     """The input can be used, but probably does not mean what was intended."""
+
+
+def argument(name: str, value: object = None) -> str:
+    """How a message names an argument, and any value for it, in its caller's language.
+
+    That is ``pad=True`` in Python, and ``--pad`` on the command line. ``...`` stands for a list.
+    """
+    if value is None:
+        return FLAGS.get(name, name)
+    if name not in FLAGS:
+        return f"{name}={'[...]' if value is ... else repr(value)}"
+    if value is True:
+        return FLAGS[name]
+    parts = value if isinstance(value, list | tuple) else ["..." if value is ... else value]
+    return f"{FLAGS[name]} {shlex.quote(','.join(map(str, parts)))}"
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
@@ -46,7 +64,9 @@ def check_choice(what: str, value: object, choices: Collection[object]) -> None:
 def check_count(name: str, value: object, minimum: int = 1) -> int:
     """Return ``value`` if it is a whole number of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise InputError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
+        raise InputError(
+            f"{argument(name)} must be a whole number of at least {minimum}; got {value!r}."
+        )
     return int(value)
 
 
@@ -58,11 +78,11 @@ def check_number(
         return float(value)
     lower = "of at least 0" if allow_zero else "above 0"
     upper = "" if below == float("inf") else f" and below {below:g}"
-    raise InputError(f"{name} must be a number {lower}{upper}; got {value!r}.")
+    raise InputError(f"{argument(name)} must be a number {lower}{upper}; got {value!r}.")
 
 
 def check_share(name: str, value: object) -> float:
     """Return ``value`` if it is a number from 0 to 1."""
     if isinstance(value, Real) and 0 <= float(value) <= 1:
         return float(value)
-    raise InputError(f"{name} must be a number from 0 to 1; got {value!r}.")
+    raise InputError(f"{argument(name)} must be a number from 0 to 1; got {value!r}.")

@@ -8,7 +8,6 @@ import torch
 from numpy.testing import assert_allclose
 
 import unbraid
-from unbraid.cli.wording import in_flags
 
 QUICK = "--max-steps 2 --n-factors 8 --out m.unbraid"
 
@@ -87,11 +86,10 @@ def test_errors_name_flags(refuses, command, message):
     refuses(command, message)
 
 
-def test_only_the_librarys_own_words_are_reworded(run):
-    run("inspect data.npz")
-    assert in_flags(
-        "X has 'max_steps' and \"pad=True\". It's unknown=['-1', '0'] or pad=True."
-    ) == ("The data has 'max_steps' and \"pad=True\". It's --unknown -1,0 or --pad.")
+def test_a_users_text_that_looks_like_an_argument_stays_as_it_is(refuses):
+    refuses("fit data --out m --features max_steps", "'max_steps'")
+    with pytest.raises(unbraid.InputError, match=r"^max_steps must"):
+        unbraid.RBM(max_steps=-1).fit(np.eye(4))
 
 
 def test_pytorch_running_out_of_memory_is_one_message(refuses, monkeypatch):

@@ -128,10 +128,18 @@ def test_tables_of_vectors(tmp_path, text, factors, labels):
     assert data.names == (["0", "1"] if text[0] == "1" else ["a", "b"])
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path):
-    (tmp_path / "a.csv").write_text("who,x0,x1\na,1,2\nb,3,4\nTotal,4,6\n")
-    with pytest.warns(InputWarning, match="ends in 'Total'"):
-        unbraid.read("a.csv")
+@pytest.mark.parametrize("last", ["Total,4,6", "Average,2,3.0"])
+def test_a_row_that_sums_up_the_others_is_left_out(tmp_path, last):
+    (tmp_path / "a.csv").write_text(f"who,x0,x1\na,1,2\nb,3,4\n{last}\n")
+    with pytest.warns(InputWarning, match="row of totals"):
+        data = unbraid.read("a.csv")
+    assert data.images.tolist() == [[1, 2], [3, 4]]
+    assert data.labels.who.tolist() == ["a", "b"]
+
+
+def test_a_subject_that_is_called_total_stays(tmp_path):
+    (tmp_path / "a.csv").write_text("who,x0,x1\nShell,1,2\nEsso,3,4\nTotal,9,1\n")
+    assert len(unbraid.read("a.csv")) == 3
 
 
 def test_a_column_that_may_be_a_label_is_pointed_out(tmp_path):

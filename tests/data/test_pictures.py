@@ -5,6 +5,8 @@ from PIL import Image
 
 import unbraid
 from unbraid import InputError, InputWarning
+from unbraid.io.decoding import Region, Rules
+from unbraid.io.pictures import load_pictures
 
 RAMP = np.linspace(0, 255, 48).round().astype(np.uint8).reshape(6, 8)
 
@@ -145,3 +147,18 @@ def test_photos_that_cannot_be_read_are_not_passed_over_in_silence(tmp_path):
     (tmp_path / "IMG_1.CR2").touch()
     with pytest.warns(InputWarning, match="IMG_1.CR2'. Convert"):
         unbraid.read(tmp_path)
+
+
+@pytest.mark.parametrize("box", [False, True])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_that_is_decoded_small_looks_the_same(tmp_path, box, orientation):
+    coarse = np.random.default_rng(0).integers(0, 256, (9, 11, 3), np.uint8)
+    (exif := Image.Exif())[0x0112] = orientation
+    path = tmp_path / "a.jpg"
+    Image.fromarray(coarse).resize((1603, 1301)).save(path, quality=95, exif=exif)
+    picture = Region(path, 800, 600, 800, 800) if box else path
+    quick, exact = (
+        load_pictures([picture], (48, 48), True, Rules(reduces=each)).astype(int)
+        for each in (True, False)
+    )
+    assert 0 < np.abs(quick - exact).mean() < 2.5

@@ -60,7 +60,7 @@ def test_files_that_are_decoded_in_parallel_keep_their_rows(
 def test_large_images_are_drawn_a_few_at_a_time(model, new_tiles, monkeypatch):
     X, sizes, located = new_tiles[0][:9], [], type(model)._located
     expected = model.swap(X, X[::-1], "place")
-    monkeypatch.setattr("unbraid.io.blocks._VALUES_PER_BLOCK", 4 * X[0].size)
+    monkeypatch.setattr("unbraid.io.blocks._VALUES_PER_BLOCK", 8 * X[0].size)
     monkeypatch.setattr(type(model), "_located", lambda m, x: sizes.append(len(x)) or located(m, x))
     np.testing.assert_allclose(model.swap(X, X[::-1], "place"), expected, atol=0.5)
     assert sizes == [4, 4, 4, 4, 1, 1]

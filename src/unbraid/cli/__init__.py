@@ -27,8 +27,7 @@ from unbraid.cli.gallery import assign, index, merge, remove, rename, search, un
 from unbraid.cli.inspect import inspect
 from unbraid.cli.show import note
 from unbraid.cli.verify import evaluate, verify
-from unbraid.cli.wording import in_flags, learn_flags
-from unbraid.errors import InputError
+from unbraid.errors import FLAGS, InputError
 
 # PyTorch raises a plain RuntimeError on the CPU and on Apple's GPUs.
 _NO_MEMORY = re.compile(
@@ -78,7 +77,8 @@ def _before_any_command(
 ) -> None:
     group: Any = context.command
     for name in ("fit", context.invoked_subcommand):  # Advice is often about the next fit.
-        learn_flags(group.commands[name])
+        options = (x for x in group.commands[name].params if x.param_type_name == "option")
+        FLAGS.update({option.name: option.opts[0] for option in options})
     if is_follower() and context.invoked_subcommand not in DISTRIBUTED_COMMANDS:
         raise typer.Exit  # Rank 0 does all of it.
 
@@ -94,16 +94,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="unbraid")
         except (InputError, OSError) as error:
-            note(f"Error: {in_flags(str(error))}")
+            note(f"Error: {error}")
             sys.exit(2)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
                 raise
             note("Error: out of memory. Use less data, or a smaller --batch-size or --image-size.")
             sys.exit(2)
+        finally:
+            FLAGS.clear()
 
 
 def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
     if (text := str(message)) not in shown:
         shown.add(text)
-        note(f"Warning: {in_flags(text)}")
+        note(f"Warning: {text}")

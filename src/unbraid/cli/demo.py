@@ -11,7 +11,6 @@ from unbraid.cli.results import show_validation
 from unbraid.cli.show import note, progress_bar
 
 _WORD = "UNBRAID"
-_NEW_TYPEFACES = ("mono", "serif bold italic", "sans bold oblique")
 # For each row of the sheet, the letter, typeface and rotation of the image that lends its look.
 _DONORS = [
     ("K", "sans bold", 0),
@@ -32,7 +31,7 @@ def demo(
     """Separate letter, typeface and rotation in under two minutes, with no download."""
     from unbraid.evaluation.grids import swap_grid
     from unbraid.evaluation.sheets import draw_grid
-    from unbraid.io.letters import letters
+    from unbraid.io.letters import NEW_TYPEFACES, letters
     from unbraid.storage import atomic_write
 
     make_folder(out)
@@ -45,7 +44,7 @@ def demo(
     counts = ", ".join(f"{count} {name}s" for name, count in data.labels.nunique().items())
     note(f"Drew {len(data)} images: {counts}")
     # Every letter is known, typefaces are what will be new, and no camera took these.
-    is_new = data.labels.typeface.isin(_NEW_TYPEFACES).to_numpy()
+    is_new = data.labels.typeface.isin(NEW_TYPEFACES).to_numpy()
     model = unbraid.Disentangler(
         subject="typeface", keep_intensity=True, max_steps=max_steps, random_state=0
     )
@@ -56,7 +55,7 @@ def demo(
 
     sources = data[[data.names.index(f"{letter}/sans/0") for letter in _WORD]]
     donors = data[[data.names.index("/".join(map(str, donor))) for donor in _DONORS]]
-    unseen = dict.fromkeys(_NEW_TYPEFACES, "\n(held out)")
+    unseen = dict.fromkeys(NEW_TYPEFACES, "\n(held out)")
     headings = [f"{face}\n{rotation}°{unseen.get(face, '')}" for _, face, rotation in _DONORS]
     figure = draw_grid(swap_grid(model, sources, donors, ["typeface", "rotation"], headings))
     with atomic_write(sheet_path) as file:

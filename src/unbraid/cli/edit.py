@@ -36,21 +36,21 @@ def edit(
     strength: Annotated[
         float, Option(help="0.5 makes half of the change, and 2 twice as much.")
     ] = 1,
-    known: Annotated[
-        list[str] | None, Option("--given", help="What the pictures show now: pose=left.")
+    given: Annotated[
+        list[str] | None, Option(help="What the pictures show now: pose=left.")
     ] = None,
 ) -> None:
     """Redraw each picture with the values that you name, at its own size, or move each vector."""
     options.check_new_folder(out)
     estimator = options.open_as(unbraid.Disentangler, model)
-    values, given = _values("--set", assignments), _values("--given", known or [])
+    values, known = _values("--set", assignments), _values("--given", given or [])
     is_picture = estimator.input_format_.is_picture
     dataset = read_data(context, estimator, **({"pad": True} if is_picture else {}))  # Uncut.
     if not is_picture:
-        edited = estimator.edit(dataset, values, strength, given=given)
+        edited = estimator.edit(dataset, values, strength, given=known)
         _save_arrays(edited, dataset, estimator, out / data.name)
         return
-    batches = estimator.edited_batches(dataset, values, strength, given)
+    batches = estimator.edited_batches(dataset, values, strength, known)
     _save_pictures((each for batch in batches for each in batch), dataset, estimator, out)
 
 

@@ -1,6 +1,5 @@
 """``unbraid verify`` and ``evaluate``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,6 @@ from unbraid.cli.draw import save_figure
 from unbraid.cli.reading import read_data, reads
 from unbraid.cli.results import show_evaluation
 from unbraid.cli.show import note, note_unfamiliar, show_json, show_records
-from unbraid.cli.wording import in_flags
 from unbraid.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,7 +99,6 @@ def evaluate(
     result = unbraid.evaluate(
         estimator, dataset, encounter=encounter, across=across, gallery=ranked, callback=note
     )
-    result = replace(result, verdict=result.verdict.reworded(in_flags))
     if report is not None:
         result.to_html(report, model_name=model.name, data_name=data.resolve().name)
         note(f"Saved {report}")

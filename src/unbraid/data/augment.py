@@ -74,12 +74,12 @@ class Augmentation:
         draws = draws.uniform_(-1, 1, generator=generator)
         focus, gamma, exposure = (self.camera * draws[:, :3]).split(1, dim=1)
         soft = blur(images, max(_LEAST_BLUR, _BLUR * images.shape[2]))
-        curved = (
-            images.lerp(soft, (focus / 2).clamp(0, 1)).clamp(min=1e-6) ** (_GAMMA * gamma).exp()
-        )
-        tinted = curved * (_EXPOSURE * exposure + _TINT * self.camera * draws[:, 4:]).exp()
-        is_grey = draws[:, 3:4].abs() < _GREY_SHARE * self.camera
-        return torch.where(is_grey, tinted.mean(1, keepdim=True), tinted).clamp(max=1)
+        logarithm = images.lerp(soft, (focus / 2).clamp(0, 1)).clamp_(min=1e-6).log_()
+        gains = _EXPOSURE * exposure + _TINT * self.camera * draws[:, 4:]
+        tinted = logarithm.mul_((_GAMMA * gamma).exp()).add_(gains).exp_()
+        is_grey = draws[:, 3, 0, 0].abs() < _GREY_SHARE * self.camera
+        tinted[is_grey] = tinted[is_grey].mean(1, keepdim=True)
+        return tinted.clamp_(max=1)
 
     def apply(self, images: Tensor, generator: Generator) -> Tensor:
         """`warp` and `develop`, which are quick enough for every step of training."""

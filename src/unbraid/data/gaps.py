@@ -19,9 +19,9 @@ def check_values(array: NDArray[Any]) -> None:
     if array.dtype.kind != "f" or all(np.isfinite(x).all() for x in blocks(array)):
         return
     if rows := np.flatnonzero(_counts(array, np.isinf)).tolist():
-        raise InputError(f"X has infinity in row {listing(rows)}.")
+        raise InputError(f"The data has infinity in row {listing(rows)}.")
     if rows := np.flatnonzero(_counts(array, np.isnan) == array[0].size).tolist():
-        raise InputError(f"X has nothing but NaN in row {listing(rows)}.")
+        raise InputError(f"The data has nothing but NaN in row {listing(rows)}.")
 
 
 def check_columns(array: NDArray[Any], names: list[str] | None) -> None:
@@ -29,12 +29,14 @@ def check_columns(array: NDArray[Any], names: list[str] | None) -> None:
     empty = np.flatnonzero(np.all([np.isnan(x).all(0) for x in blocks(array)], axis=0)).tolist()
     if empty:
         where = listing([names[at] for at in empty] if names else empty)
-        raise InputError(f"X has nothing but NaN in column {where}. Leave it out.")
+        raise InputError(f"The data has nothing but NaN in column {where}. Leave it out.")
 
 
 def gaps_error(array: NDArray[Any]) -> InputError:
     rows = listing(np.flatnonzero(_counts(array, np.isnan)).tolist())
-    return InputError(f"X has NaN in row {rows}. A newly fitted Disentangler can impute them.")
+    return InputError(
+        f"The data has NaN in row {rows}. A newly fitted Disentangler can impute them."
+    )
 
 
 def warn_of_gaps(array: NDArray[Any]) -> None:

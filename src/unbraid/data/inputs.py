@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.data.gaps import check_columns, check_values, gaps_error, has_gaps
-from unbraid.errors import InputError, InputWarning, listing
+from unbraid.errors import FLAGS, InputError, InputWarning, argument, listing
 from unbraid.io import blocks
 from unbraid.io.dataset import Dataset
 from unbraid.io.decoding import Rules
@@ -95,13 +95,15 @@ class InputFormat:
             X = load_pictures(pictures, read_at or usual_size(pictures), None, rules)
         array = _channels_last(checked_array(X))
         if len(array) == 1:
-            raise InputError("X has 1 sample, and fitting needs several.")
+            raise InputError("The data has 1 sample, and fitting needs several.")
         if has_gaps(array):
             if not gaps:
                 raise gaps_error(array)
             check_columns(array, columns)
         if array.ndim == 2 and size is not None:
-            raise InputError(f"image_size is set, but X holds vectors: {array.shape}.")
+            raise InputError(
+                f"{argument('image_size')} is set, but the data holds vectors: {array.shape}."
+            )
         shape = array.shape[1:] if size is None else (*size, *array.shape[3:])
         axis = 0 if array.ndim == 2 else None
         low, high = (np.atleast_1d(end).astype(float) for end in blocks.extremes(array, axis))
@@ -215,16 +217,15 @@ class InputFormat:
 
     def tensor(self, array: NDArray[Any], rows: slice | ArrayLike = slice(None)) -> Tensor:
         """Some rows as a model takes them: (n, D), or (n, C, H, W) with black 0 and white 1."""
-        # So that a model scales it with one rounding, whatever range it came in.
-        block = torch.from_numpy(blocks.take(array, rows).astype(np.float64))
-        if not self.is_image:
-            return block
-        return _fitted(self.channels_first(block), self.shape[:2], self.rules.pad).contiguous()
-
-    def channels_first(self, images: Tensor) -> Tensor:
-        """(N, H, W) or (N, H, W, C) in this format's range, as (N, C, H, W) in 0..1."""
-        images = (images - self.black) / (self.white - self.black)
-        return images[:, None] if images.ndim == 3 else images.movedim(3, 1)
+        block = blocks.take(array, rows)
+        if not self.is_image:  # A column may lie far from zero.
+            return torch.from_numpy(block.astype(np.float64))
+        planes = block[:, None] if block.ndim == 3 else np.moveaxis(block, 3, 1)
+        # A picture is rounded once, whatever range it came in: here, unless the model scales it.
+        is_scaled = block.dtype != np.uint8 or self.bounds != ([0], [1])
+        images = torch.from_numpy(planes.astype(np.float64 if is_scaled else np.float32, order="C"))
+        images = images.sub_(self.black).div_(self.white - self.black)
+        return _fitted(images, self.shape[:2], self.rules.pad).contiguous()
 
     def spans(self, array: NDArray[Any]) -> list[slice]:
         """The rows in runs that are worth handing to a process."""
@@ -273,8 +274,8 @@ class InputFormat:
         found = respelled(self.columns, table.columns)
         if missing := [name for name, own in zip(self.columns, found, strict=True) if own is None]:
             raise InputError(
-                f"X has no column {listing(missing)}, which {owner} was fitted on. "
-                f"It has {listing(table.columns)}."
+                f"The data has no column {listing(missing)}, which {owner} was fitted on. It has "
+                f"{listing(table.columns)}."
             )
         is_number = pd.api.types.is_numeric_dtype
         columns = (table[name] for name in found)
@@ -295,7 +296,7 @@ class InputFormat:
             data.files is not None
             and data.images.shape[1:] == self.shape
             and other.pixel_range in (None, own.pixel_range)  # None if no file is deep
-            and other.pad == own.pad
+            and (other.pad, other.reduces) == (own.pad, own.reduces)
             and other.cropped >= own.cropped
         )
 
@@ -306,18 +307,20 @@ class InputFormat:
             return
         if len(found) == len(self.shape) == 1:
             raise InputError(
-                f"X has {found[0]} features, but {owner} is expecting {self.shape[0]} features "
-                "as input."
+                f"{'The data' if FLAGS else 'X'} has {found[0]} features, but {owner} is expecting "
+                f"{self.shape[0]} features as input."
             )
         wanted = ", ".join(map(str, self.shape))
-        raise InputError(f"X has shape {array.shape}, but {owner} was fitted on (N, {wanted}).")
+        raise InputError(
+            f"The data has shape {array.shape}, but {owner} was fitted on (N, {wanted})."
+        )
 
     def check_scale(self, array: NDArray[Any]) -> None:
         low, high = map(float, blocks.extremes(array))
         peak, usual = max(-low, high), self._peak
         if peak and not _PLAUSIBLE_PEAKS[0] * usual <= peak <= _PLAUSIBLE_PEAKS[1] * usual:
             warnings.warn(
-                f"X runs from {low:g} to {high:g}, but the training data ran from "
+                f"The data runs from {low:g} to {high:g}, but the training data ran from "
                 f"{min(self.low):g} to {max(self.high):g}. Bring it to the same scale.",
                 InputWarning,
                 stacklevel=2,
@@ -332,7 +335,8 @@ def pictures_in(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pict
         return X
     kinds = (str, os.PathLike, Image.Image)
     if isinstance(X, str | os.PathLike) and Path(X).is_dir():
-        raise InputError(f"{X} is a folder. Pass unbraid.read({str(X)!r}) in its place.")
+        instead = f"Pass unbraid.read({str(X)!r}) in its place"
+        raise InputError(f"{X} is a folder. {'Give one image file' if FLAGS else instead}.")
     if isinstance(X, kinds):
         return [X]
     items: Any = X if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1 else []
@@ -383,8 +387,8 @@ def _check_numbers(table: pd.DataFrame) -> None:
     objects = table.select_dtypes(exclude=["number", "bool"])
     if text := [n for n, c in objects.items() if pd.to_numeric(c, errors="coerce").isna().any()]:
         raise InputError(
-            f"X has more than numbers in {listing(text)}. Leave those columns out, and pass any "
-            "labels as y."
+            f"The data has more than numbers in {listing(text)}. Leave those columns out, and "
+            "pass any labels as y."
         )
 
 
@@ -394,7 +398,9 @@ def _column_names(X: Inputs) -> list[str] | None:
     if not isinstance(X, pd.DataFrame) or not all(isinstance(n, str) for n in X.columns):
         return None
     if not X.columns.is_unique:
-        raise InputError(f"X has two columns called {listing(X.columns[X.columns.duplicated()])}.")
+        raise InputError(
+            f"The data has two columns called {listing(X.columns[X.columns.duplicated()])}."
+        )
     return [*X.columns]
 
 

@@ -33,9 +33,11 @@ def originals(X: Inputs, input_format: InputFormat) -> Iterator[tuple[NDArray[An
     array = checked_array(X)
     array = input_format.batch(array[None] if array.ndim == 2 else array)
     if array.shape[3:] not in ((), (1,), (3,)):
-        raise InputError(f"X has shape {array.shape}. Pictures are (N, H, W) or (N, H, W, 3).")
+        raise InputError(
+            f"The data has shape {array.shape}. Pictures are (N, H, W) or (N, H, W, 3)."
+        )
     if has_gaps(array):
-        raise InputError("X has NaN. To edit pictures with gaps, impute them first.")
+        raise InputError("The data has NaN. To edit pictures with gaps, impute them first.")
     input_format.check_scale(array)
     for rows in spans(len(array), images_per_batch(array.shape[1:])):
         batch = take(array, rows)

@@ -31,8 +31,8 @@ def rows_per_block(array: NDArray[Any]) -> int:
 
 
 def images_per_batch(shape: Sequence[int]) -> int:
-    """As many as keep what they need in a processor's cache, or if they are large in a block."""
-    return min(_MAX_BATCH, rows_per_block(np.broadcast_to(0, (1, *shape))))
+    """As many as keep what they need in a processor's cache."""
+    return min(_MAX_BATCH, max(1, rows_per_block(np.broadcast_to(0, (1, *shape))) // 2))
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

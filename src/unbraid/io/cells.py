@@ -14,17 +14,16 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
 import numpy as np
+from bs4.dammit import UnicodeDammit
 
-from unbraid.errors import InputError, InputWarning, listing
+from unbraid.errors import InputError, InputWarning, argument, listing
 from unbraid.io import frames
 from unbraid.io.formulas import unguarded
 from unbraid.io.limits import MAX_CELLS, MAX_ROWS, MAX_TABLE_BYTES, check_limit
 from unbraid.io.spelling import tidy
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *frames.SUFFIXES)
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d+")
 _ROWS_TRIED = 100  # in choosing a sheet or a separator
 # What the libraries that unpack and parse files raise on a damaged one.
@@ -172,21 +171,20 @@ def _check_size(path: Path) -> None:
 def _text(path: Path, encoding: str | None) -> str:
     if encoding:
         return path.read_bytes().decode(encoding).removeprefix("\ufeff")
-    # Left to guess from statistics, the library takes short UTF-8 tables for Korean or Cyrillic.
-    # Shown one character, it goes by the byte-order mark, and then by what decodes.
-    allowed = _USUAL_ENCODINGS
-    text = charset_normalizer.from_path(path, steps=1, chunk_size=1, cp_isolation=allowed).best()
-    if text is None:
-        raise ValueError(f"it is not text in {' or '.join(allowed)}; give its encoding")
-    if text.encoding == "cp1252" and not str(text).isascii():
-        words = (word for word in re.split(r"[\s,;|]", str(text)) if not word.isascii())
+    # By a byte-order mark, or else the first that decodes: statistics misread short tables.
+    found = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
+    text, used = found.unicode_markup or "", found.original_encoding or ""
+    if text and (found.contains_replacement_characters or not used.startswith(("utf", "cp1252"))):
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252; give its encoding")
+    if used == "cp1252":
+        words = (word for word in re.split(r"[\s,;|]", text) if not word.isascii())
         warnings.warn(
             f"{path} is not UTF-8. As Windows-1252 it holds {listing(dict.fromkeys(words), 3)}. "
-            "If that is garbled, give its encoding, as in encoding='cp1250'.",
+            f"If that is garbled, give its encoding, as in {argument('encoding', 'cp1250')}.",
             InputWarning,
             stacklevel=2,
         )
-    return str(text)
+    return text
 
 
 def _split(text: str, is_landmark: Callable[[str], bool], spaces: bool) -> Iterable[list[str]]:

@@ -8,7 +8,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import Enum, auto
 from pathlib import Path
@@ -32,6 +32,7 @@ DAMAGE = (
 )
 _MIN_KEPT = 2 / 3  # of a picture, when it is cropped to shape
 _MIN_LEVELS = 16
+_SPARE = 2  # A JPEG that is decoded at so many times the size wanted looks the same.
 _SPOT, _OUTLIERS = 32, (0.001, 0.02)  # at each end: so many pixels, within these shares of all
 _CHANNEL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [1, 0, 1], [0, 1, 1]])
 
@@ -44,6 +45,7 @@ class Rules:
     pixel_range: tuple[float, float] | None = None
     pad: bool = False
     cropped: bool = False  # whether pictures should be regions of their files
+    reduces: bool = True  # whether a large JPEG is decoded at less than its size, which is quicker
 
 
 class Doubt(Enum):
@@ -111,15 +113,19 @@ class Region:
         top = self.y - (sin * width + cos * height) / 2
         return cos, -sin, left, sin, cos, top
 
-    def cut(self, image: Image.Image) -> Image.Image:
-        """The rectangle, upright. What lies outside the image is black."""
-        if not (0 <= self.x <= image.width and 0 <= self.y <= image.height):
+    def check(self, width: int, height: int) -> None:
+        """That it can be part of an image of this size."""
+        if not (0 <= self.x <= width and 0 <= self.y <= height):
             raise ValueError(
                 f"its region is centred at ({self.x:g}, {self.y:g}), outside the image of "
-                f"{image.width}x{image.height}"
+                f"{width}x{height}"
             )
-        if max(self.size) > 4 * max(image.size):
+        if max(self.size) > 4 * max(width, height):
             raise ValueError("its region is several times as large as the image")
+
+    def cut(self, image: Image.Image) -> Image.Image:
+        """The rectangle, upright. What lies outside the image is black."""
+        self.check(*image.size)
         return image.transform(
             self.size[::-1], Image.Transform.AFFINE, self.matrix, Image.Resampling.BICUBIC
         )
@@ -201,7 +207,17 @@ def _taken(opened: Opened) -> object:
 
 
 def of_area(opened: Opened, region: Region | None, side: int, rules: Rules) -> NDArray[np.uint8]:
+    region = _reduced(opened, region, math.sqrt(math.prod(upright_size(opened, region))) / side)
     return at_area(_visible(_eight_bit(opened, rules), region, colour=True).convert("RGB"), side)
+
+
+def _reduced(opened: Opened, region: Region | None, excess: float) -> Region | None:
+    """Spares decoding a picture that is ``excess`` times too large, and gives the region in it."""
+    if region:
+        region.check(*opened.size[::-1])
+    times = opened.reduce(excess / _SPARE)
+    lengths = ("x", "y", "width", "height")
+    return region and replace(region, **{name: getattr(region, name) / times for name in lengths})
 
 
 def at_area(image: Image.Image, side: int) -> NDArray[np.uint8]:
@@ -222,6 +238,9 @@ def pixels_of(
     opened: Opened, region: Region | None, size: tuple[int, int], colour: bool | None, rules: Rules
 ) -> tuple[NDArray[np.uint8], list[Doubt]]:
     """Brought to ``size``, which is (width, height)."""
+    if rules.reduces:
+        height, width = upright_size(opened, region)
+        region = _reduced(opened, region, min(width / size[0], height / size[1]))
     stored = _eight_bit(opened, rules)
     image = _visible(stored, region, colour)
     stretch = image.width * size[1] / (image.height * size[0])
@@ -283,5 +302,6 @@ def _levels(values: NDArray[Any], ends: tuple[float, float] | None) -> NDArray[n
 
 def _visible(image: Image.Image, region: Region | None, colour: bool | None) -> Image.Image:
     image = as_seen(image)
-    image = image.convert("L" if colour is False or image.mode == "L" else "RGB")
+    mode = "L" if colour is False or image.mode == "L" else "RGB"
+    image = image if image.mode == mode else image.convert(mode)  # Pillow would copy it.
     return image if region is None else region.cut(image)

@@ -1,6 +1,7 @@
 """An image file's header, and on request its content. It must not import PyTorch."""
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,14 @@ class Opened:
         deep = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
         return self._file is not None and any(layout in deep for layout in layouts)
 
+    def reduce(self, factor: float) -> int:
+        """Has a JPEG file decoded up to ``factor`` times smaller. Gives how many times it is."""
+        if self._file is None or factor < 2:
+            return 1
+        width, height = self.image.size
+        self.image.draft(None, (math.ceil(width / factor), math.ceil(height / factor)))
+        return round(width / self.image.width)
+
     def samples(self) -> NDArray[Any]:
         """The values of a deep picture, upright: (H, W), or (H, W, C) with any alpha last."""
         if self._file and self.is_deep_colour:
@@ -102,7 +111,7 @@ class _ScientificTiff(Opened):
     """Pillow refuses or misreads most types of number that a TIFF can hold."""
 
     def __init__(self, page: tifffile.TiffPage, has_more: bool, file: IO[bytes]) -> None:
-        self._page, self._has_more, self._source = page, has_more, file
+        self._page, self._has_more, self._source, self._file = page, has_more, file, None
         self._orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
         self._is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB
         self.is_deep, self.is_deep_colour = True, self._is_colour and page.dtype == np.uint16

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from unbraid.errors import InputError, listing
+from unbraid.errors import InputError, argument, listing
 from unbraid.io.boxes import box_columns
 from unbraid.io.cells import Row, columns_of, heading_key, read_rows
 from unbraid.io.names import ABSENT, NameIndex
@@ -67,7 +67,7 @@ def read_labels(
         first, second = body[images.index(images[again[0]])], body[again[0]]
         raise InputError(
             f"Rows {first.number} and {second.number} of {path} give {second.cells[files]} "
-            "different labels. If they are of different parts of it, give box=[...]."
+            f"different labels. If they are of different parts of it, give {argument('box', ...)}."
         )
     return table.iloc[kept]
 

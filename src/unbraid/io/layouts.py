@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from unbraid.errors import InputWarning, listing
+from unbraid.errors import InputWarning, argument, listing
 
 # Of operating systems, file servers and photo managers. Hidden folders are left out anyway.
 _CLUTTER = re.compile(
@@ -56,7 +56,7 @@ def labelling_depth(names: Sequence[str], factor: str) -> int:
         elif len(level) > 1 or not any(f[depth + 1 :] for f in folders):
             break
         depth += 1
-    way = f"pattern={'{_}/' * depth + '{' + factor + '}' + ('/{_}' if level else '_{_}')!r}"
+    way = argument("pattern", "{_}/" * depth + "{" + factor + "}" + ("/{_}" if level else "_{_}"))
     if splits:
         labels = f"The folders within them give {factor!r}" if level else "They give no labels"
         _warn(
@@ -69,7 +69,7 @@ def labelling_depth(names: Sequence[str], factor: str) -> int:
         other = "/".join(f"{{{factor}}}" if i == place else "{_}" for i in range(len(path) + 1))
         _warn(
             f"In paths such as {'/'.join(path)!r}, {path[depth]!r} is taken as the "
-            f"{factor}. If it is another part, give pattern={other!r} or the like."
+            f"{factor}. If it is another part, give {argument('pattern', other)} or the like."
         )
     if doubtful := [*filter(_PERHAPS_COPIES.fullmatch, level)]:
         _warn(

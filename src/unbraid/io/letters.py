@@ -27,6 +27,7 @@ TYPEFACES = {
     "STIX italic": "STIXGeneralItalic",
     "typewriter": "cmtt10",
 }
+NEW_TYPEFACES = ("mono", "serif bold italic", "sans bold oblique")  # The demo tests on these.
 ROTATIONS = (-30, -15, 0, 15, 30)
 _SIDE = 32
 _OVERSAMPLING = 4

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from unbraid.errors import InputError, InputWarning, listing
+from unbraid.errors import InputError, InputWarning, argument, listing
 from unbraid.io.spelling import tidy
 
 ABSENT, _SEVERAL = -1, -2
@@ -46,7 +46,9 @@ class NameIndex:
         if absent and len(absent) == len(cells):
             raise InputError(f"{message} The data has {listing(self._names[:3])}.")
         if absent and not self._skip_absent:
-            raise InputError(f"{message} To leave those rows out, use skip_bad=True.")
+            raise InputError(
+                f"{message} To leave those rows out, use {argument('skip_bad', True)}."
+            )
         if absent:
             n_rows = len({number for number, cell in cells if found[cell] == ABSENT})
             warnings.warn(f"Left out {n_rows} rows. {message}", InputWarning, stacklevel=2)

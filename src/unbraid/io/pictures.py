@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from PIL import Image
 
-from unbraid.errors import InputError, InputWarning, check_count, listing
+from unbraid.errors import InputError, InputWarning, argument, check_count, listing
 from unbraid.io import decoding
 from unbraid.io.blocks import ArrayBuilder, blocks, spans
 from unbraid.io.decoding import Doubt, Result, Rules, Use
@@ -44,9 +44,9 @@ _DOUBTS = {
     Doubt.MORE_PAGES: "Only the first page or frame is read of {}. To use the others, "
     "save each as a file of its own, or all as an array.",
     Doubt.ENDS_CUT: "More than a third is cut off {}, to fit the shape {size}. To keep all of "
-    "each, fit with pad=True.",
+    "each, fit with {pad}.",
     Doubt.NO_CONTRAST: "Almost no contrast is left in {}, with {ends} as black to white. To choose "
-    "these, fit with pixel_range=(low, high).",
+    "these, fit with {pixel_range}.",
     Doubt.NOT_CROPPED: "The model was fitted on crops, and is given the whole of {}. Unless they "
     "are cropped already, give their boxes or landmarks, or cut them with `unbraid crop`.",
 }
@@ -56,7 +56,9 @@ def height_and_width(image_size: ImageSize) -> tuple[int, int]:
     """Validate an ``image_size`` argument: one side of a square, or (height, width)."""
     sides = image_size if isinstance(image_size, Sequence) else (image_size, image_size)
     if len(sides) != 2:
-        raise InputError(f"image_size must be a number or (height, width); got {image_size!r}.")
+        raise InputError(
+            f"{argument('image_size')} must be a number or (height, width); got {image_size!r}."
+        )
     return check_count("image_size", sides[0]), check_count("image_size", sides[1])
 
 
@@ -67,7 +69,9 @@ def checked_range(pixel_range: Sequence[float]) -> tuple[float, float]:
     except (TypeError, ValueError):
         black = white = np.nan
     if isinstance(pixel_range, str) or not -np.inf < black < white < np.inf:
-        raise InputError(f"pixel_range must be a number and a higher one; got {pixel_range!r}.")
+        raise InputError(
+            f"{argument('pixel_range')} must be a number and a higher one; got {pixel_range!r}."
+        )
     return black, white
 
 
@@ -143,7 +147,7 @@ def read_one(picture: Picture, use: Use[Result]) -> Result:
 def unreadable(pictures: Sequence[Picture], reasons: dict[int, str], can_skip: bool) -> InputError:
     names = {row: f"row {row}" for row in reasons if isinstance(pictures[row], Image.Image)}
     lines = "".join(f"\n  {names.get(row) or pictures[row]}: {reasons[row]}" for row in reasons)
-    hint = "\nTo leave them out, use skip_bad=True." * can_skip
+    hint = f"\nTo leave them out, use {argument('skip_bad', True)}." * can_skip
     return InputError(f"Cannot read these images:{lines}{hint}")
 
 
@@ -214,12 +218,13 @@ def _warn_of_doubts(
     if rules.pixel_range and 2 * len(rows[Doubt.NO_CONTRAST]) < len(pictures):
         del rows[Doubt.NO_CONTRAST]  # A few blank frames are no fault of the range.
     ends = "{:g} to {:g}".format(*rules.pixel_range) if rules.pixel_range else "its type's range"
+    remedies = {"pad": argument("pad", True), "pixel_range": argument("pixel_range")}
     for doubt, found in rows.items():
         shown = {row: pictures[row] for row in found[:3]}
         names = [row if isinstance(p, Image.Image) else str(p) for row, p in shown.items()]
         more = ", ..." * (len(found) > len(shown))
         which = f"{len(found)} of {len(pictures)} images ({listing(names)}{more})"
-        message = _DOUBTS[doubt].format(which, size="{}x{}".format(*size), ends=ends)
+        message = _DOUBTS[doubt].format(which, size="{}x{}".format(*size), ends=ends, **remedies)
         warnings.warn(message, InputWarning, stacklevel=3)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from unbraid.errors import InputError, InputWarning, check_choice, listing
+from unbraid.errors import InputError, InputWarning, argument, check_choice, listing
 from unbraid.io.boxes import box_columns, size_columns
 from unbraid.io.decoding import Region, frame, upright_size
 from unbraid.io.labels import as_numbers
@@ -41,21 +41,24 @@ class Cropping:
     ) -> "Cropping":
         unit = box_unit
         if landmarks is not None and (box is not None or box_format is not None):
-            raise InputError("To crop, give either box, with any box_format, or landmarks.")
+            raise InputError(
+                f"To crop, give either box, with any {argument('box_format')}, or landmarks."
+            )
         check_choice("box_unit", unit or "pixels", _WHOLE_SIDE)
         if not -0.5 < margin < 10:
             raise InputError(f"The crop's margin must be above -0.5 and below 10; got {margin!r}.")
         if landmarks is not None:
             if isinstance(landmarks, str) or len(landmarks) < 4 or len(landmarks) % 2:
                 raise InputError(
-                    "landmarks must list the x and the y column of two or more points; "
-                    f"got {landmarks!r}."
+                    f"{argument('landmarks')} must list the x and the y column of two or more "
+                    f"points; got {landmarks!r}."
                 )
             return cls(landmarks, "landmarks", margin, unit)
         box = [box] if isinstance(box, str) else box
         if box is not None and len(box) not in (1, 4):
             raise InputError(
-                f"box must list four columns, or one that has four numbers; got {box!r}."
+                f"{argument('box')} must list four columns, or one that has four numbers; got "
+                f"{box!r}."
             )
         check_choice("box_format", box_format or "xyxy", BOX_FORMATS)
         return cls(box or (), box_format, margin, unit)
@@ -69,7 +72,9 @@ class Cropping:
         named = box_columns(self.columns or headings) if self.layout != "landmarks" else None
         if not (self.columns or named):
             if self.is_asked:
-                raise InputError("To crop, give either box, with any box_format, or landmarks.")
+                raise InputError(
+                    f"To crop, give either box, with any {argument('box_format')}, or landmarks."
+                )
             return None
         if named and self.layout in (None, named.layout):
             return replace(self, columns=named.columns, layout=named.layout)
@@ -107,8 +112,9 @@ class Cropping:
             names = [files[row].name for row in np.flatnonzero(wrong).tolist()]
             raise InputError(
                 f"Read as {self.layout}, {listing(self.columns)} have gaps or mark less than a "
-                f"pixel for {listing(names, limit=3)}. Give pixels or box_unit='fraction', and "
-                "check box_format. Numbers take a point for decimals, and no units."
+                f"pixel for {listing(names, limit=3)}. Give pixels or "
+                f"{argument('box_unit', 'fraction')}, and check {argument('box_format')}. Numbers "
+                "take a point for decimals, and no units."
             )
         found[:, 2:4] *= 1 + 2 * self.margin
         reasons = np.where(
@@ -133,8 +139,11 @@ class Cropping:
         if likely != (unit := self.unit or "pixels"):
             message = f"{listing(self.columns)} reach {known.max():g}, and look like {likely}"
             if self.unit is None:
-                raise InputError(f"{message}. Give box_unit={likely!r}, or box_unit='pixels'.")
-            message += f". They are read as {unit}, and not as box_unit={likely!r}."
+                raise InputError(
+                    f"{message}. Give {argument('box_unit', likely)}, or "
+                    f"{argument('box_unit', 'pixels')}."
+                )
+            message += f". They are read as {unit}, and not as {argument('box_unit', likely)}."
             warnings.warn(message, InputWarning, stacklevel=2)
         return cells if whole is None else cells * sides / whole
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from statistics import median
 from typing import TypeVar
 
-from unbraid.errors import InputWarning, listing
+from unbraid.errors import InputWarning, argument, listing
 
 _Name = TypeVar("_Name")
 
@@ -78,7 +78,8 @@ def warn_of_placeholders(factor: str, counts: Mapping[object, int]) -> None:
     if found:
         warnings.warn(
             f"In {factor!r}, {listing(found)} may be a placeholder, but all rows that have it are "
-            f"taken to match. If it means that the value is not known, read with unknown={found}.",
+            "taken to match. If it means that the value is not known, read with "
+            f"{argument('unknown', found)}.",
             InputWarning,
             stacklevel=2,
         )

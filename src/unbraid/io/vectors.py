@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from unbraid.errors import InputError, InputWarning, listing
+from unbraid.errors import InputError, InputWarning, argument, listing
 from unbraid.io import frames
 from unbraid.io.cells import Row, columns_of, read_rows
 from unbraid.io.dataset import Dataset
@@ -40,11 +40,6 @@ def read_vectors(
     if naming := [name for name in table.columns if names_files(name) or not name]:
         names = [*map(frames.as_text, table[max(naming, key=bool)])]
         table = table.drop(columns=[max(naming, key=bool), ""], errors="ignore")
-    if totals := [
-        name for name in [*names[-1:], *map(str, table.iloc[-1, :1])] if loose(name) in _TOTALS
-    ]:
-        message = f"{path} ends in {listing(totals)}, which is read as a vector like the others."
-        warnings.warn(f"{message} If it sums them up, delete it.", InputWarning, stacklevel=2)
     barred = [name[1:] for name in columns or [] if name[:1] == "!" and name not in table]
     columns = [name for name in columns or [] if name[:1] != "!" or name in table]
     labelled = {*map(loose, [*factors, *barred])}
@@ -58,7 +53,20 @@ def read_vectors(
     rest = table.drop(columns=parts)
     cells = {name: [tidy(frames.as_text(cell)) or None for cell in rest[name]] for name in rest}
     labels = pd.DataFrame(cells, index=range(len(table)))
-    return Dataset(vectors, labels, names, columns=parts if is_headed else None, others=labels)
+    data = Dataset(vectors, labels, names, columns=parts if is_headed else None, others=labels)
+    if _ends_in_totals(vectors, [names[-1], *labels.iloc[-1].dropna()]):
+        warnings.warn(f"Left out the row of totals that ends {path}.", InputWarning, stacklevel=2)
+        return data[:-1]
+    return data
+
+
+def _ends_in_totals(vectors: NDArray[np.float64], words: list[str]) -> bool:
+    """By its name and its numbers, which a spreadsheet may have rounded."""
+    if len(vectors) < 3 or not any(loose(word) in _TOTALS for word in words):
+        return False
+    known = np.ma.masked_invalid(vectors)
+    sums = known[:-1].sum(0), known[:-1].mean(0)
+    return any(np.ma.allclose(known[-1], each, rtol=0.02, atol=0.05) for each in sums)
 
 
 def _table(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool]:
@@ -164,7 +172,7 @@ def _vector_columns(path: Path, table: pd.DataFrame) -> list[str]:
             return [name for name in headings if name in chosen or name in kin]
         raise InputError(
             f"In {path}, is the vector {listing(chosen, 4)} alone, or {listing(others, 4)} too? "
-            "Choose it with columns=[...]."
+            f"Choose it with {argument('columns', ...)}."
         )
     if len(numeric) < 2:
         raise InputError(
@@ -174,7 +182,8 @@ def _vector_columns(path: Path, table: pd.DataFrame) -> list[str]:
     if suspects := [name for name in numeric if _is_like_a_label(table[name])]:
         warnings.warn(
             f"In {path}, {listing(suspects, limit=5)} is read as part of the vectors. If it is a "
-            "label, name it with factors=[...], or choose the vector with columns=[...].",
+            f"label, name it with {argument('factors', ...)}, or choose the vector with "
+            f"{argument('columns', ...)}.",
             InputWarning,
             stacklevel=2,
         )
@@ -206,7 +215,8 @@ def _numbers(path: Path, name: str, column: "pd.Series[Any]") -> NDArray[np.floa
         raise InputError(
             f"Row {wrong[0]} of {path} has {frames.as_text(column[wrong[0]])!r} under {name!r}. "
             "Vectors take numbers, with a point for decimals. If that column is a label, name it "
-            "with factors=[...], or choose the vector with columns=[...]."
+            f"with {argument('factors', ...)}, or choose the vector with "
+            f"{argument('columns', ...)}."
         )
     return column.to_numpy(float, na_value=np.nan)
 
