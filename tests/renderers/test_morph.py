@@ -285,3 +285,22 @@ def test_the_measures_fail_broken_renderers():
     assert quality(broken["stranger"]).recognised < 0.3
     shifted = picture_distance(np.roll(real, 1, 2)[:, None], real[:, None])
     assert shifted < min(picture_distance(each[:, None], real[:, None]) for each in broken.values())
+
+
+def test_what_a_few_subjects_have_on_the_background_is_drawn_for_nobody_else(plates):
+    X, y = make_plates(40, seed=0)
+    corner = np.s_[..., :3, :3]
+    X[corner][((y.identity % 5 == 0) & (y.mark == "marked")).to_numpy()] = 250
+    morph = fit_plates(X, y).fitted.renderer
+    assert morph.appearance.templates[corner].std() < 0.01
+    assert morph.appearance[0].textures[corner].abs().max() < 0.01
+
+
+def test_a_local_change_is_exaggerated_less_than_it_is_asked_to_be(morph, plates):
+    source = plates["upright", "plain"]
+    half, whole, more = (
+        (morph.edit(source, {"mark": "marked"}, strength) - source)[PATCH].mean()
+        for strength in (0.5, 1, 2)
+    )
+    assert half == pytest.approx(whole / 2, rel=0.2)
+    assert whole < more < 1.3 * whole

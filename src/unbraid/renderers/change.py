@@ -9,7 +9,7 @@ from torch import Tensor
 from unbraid.imaging import pixel_centres, sample, warp
 
 _MARGIN = 0.15  # beyond the model's view, over which a change fades out
-_BAND_PIXELS = 1 << 17  # A large picture is drawn so many pixels at a time.
+_BAND_PIXELS = 1 << 15  # A large picture is drawn so many pixels at a time.
 
 
 class Change(NamedTuple):

@@ -8,7 +8,13 @@ from torch import Tensor
 
 # What the code of version 2 fixed, and later files hold.
 _HISTOGRAMS_2 = {"area": 3000, "grid": [8, 4], "dark": 0.03, "colour_bins": 5, "grey_bins": 12}
-_HISTOGRAMS_2 |= {"directions": 12, "blurs": [0.5, 1.5], "atoms": 48, "patch": 5}
+_HISTOGRAMS_2 |= {
+    "directions": 12,
+    "blurs": [0.5, 1.5],
+    "atoms": 48,
+    "patch": 5,
+    "least_places": 3000,
+}
 _MORPH_2: dict[str, Any] = {
     "alignment": [64, 8, 50.0, 1.2],
     "coarse": [128, 12, 20.0, 2.0],
@@ -20,6 +26,9 @@ _MORPH_2: dict[str, Any] = {
     "tone": 4.0,
     "mismatch": 1.7,
     "strain": 0.3,
+    "tone_mismatch": 0.0,
+    "local_excess": 1.0,
+    "crease_tone": 0.0,
     "same_surface": [0.25, 0.55],
     "shape_carried": 0.5,
     "tone_carried": 0.4,
@@ -67,6 +76,7 @@ def _from_version_2(kind: str, settings: dict[str, Any], tensors: dict[str, Tens
         return
     for side in settings["inputs"]:
         side["exposure"] = None
+        side["format"].setdefault("rules", {})["reduces"] = False
     if settings["renderer_kind"] == "morph":
         settings["renderer"]["drawing"] = dict(_MORPH_2)
     readout, network = settings["readout"], settings["network"]

@@ -14,12 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unbraid.imaging import reduced_shape, resize, upsample, warp
+from unbraid.imaging import blur, reduced_shape, resize, upsample, warp
 from unbraid.renderers.morph import settings
 from unbraid.renderers.morph.flow import compose, invert, optical_flow
 
 _COARSE_SIDE = 32  # at which shapes are kept, and coefficients are read
 _LEVELS = 127
+_FEW = 24
 
 
 class Appearance(NamedTuple):
@@ -87,9 +88,9 @@ class AppearanceModel(nn.Module):
         members = [torch.from_numpy(np.flatnonzero(each >= 0)) for each in rows]
         gram = self.templates.new_zeros(rows.shape[1], rows.shape[1])
         shapes = []
-        for condition, (each, present) in enumerate(zip(rows, members, strict=True)):
+        for each, present in zip(rows, members, strict=True):
             textures, found = _congeal(pictures(each[each >= 0]), self.drawing.alignment)
-            self.templates[condition] = textures.mean(0)
+            textures = _without_strays(textures)
             shapes.append(
                 resize(found, reduced_shape(found.shape[1:], 2 * _COARSE_SIDE)[1:]).half()
             )
@@ -106,6 +107,8 @@ class AppearanceModel(nn.Module):
             moments.diagonal().add_(1 - len(present) / len(axes) + 1e-3)
             weights = torch.linalg.solve(moments, coefficients.T)
             textures = warp(pictures(each[each >= 0]), upsample(found, size), "bicubic")
+            textures = _without_strays(textures)
+            self.templates[condition] = textures.mean(0)
             components = torch.tensordot(weights, textures - self.templates[condition], 1)
             scales = components.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-9) / _LEVELS
             self.textures[condition], self.scales[condition] = (components / scales).round(), scales
@@ -127,11 +130,26 @@ def _even_axes(gram: Tensor, count: int) -> Tensor:
 def _congeal(pictures: Tensor, alignment: settings.Flow) -> tuple[Tensor, Tensor]:
     """Textures and shapes, by aligning to the mean and averaging in turn."""
     textures = pictures
-    for _ in range(settings.ROUNDS):
-        shapes = optical_flow(textures.mean(0, keepdim=True), pictures, alignment)
+    for left in reversed(range(settings.ROUNDS)):
+        # Until the last round only their mean is wanted, and a few give that.
+        some = pictures.roll(left * _FEW, 0)[: _FEW if left else None]
+        shapes = optical_flow(textures.mean(0, keepdim=True), some, alignment)
         shapes = compose(shapes, invert(shapes.mean(0, keepdim=True)))  # Or the template drifts.
-        textures = warp(pictures, shapes, "bicubic")
+        textures = warp(some, shapes, "bicubic")
     return textures, shapes
+
+
+def _without_strays(textures: Tensor) -> Tensor:
+    """Where most subjects show the same plain background, the few that reach into it are left out.
+
+    They would otherwise be a smudge in everyone's drawing.
+    """
+    usual = textures.median(0).values
+    gaps = blur((textures - usual).abs().mean(1, keepdim=True), 1.0)
+    spread = gaps.kthvalue(math.ceil(settings.PLAIN_SHARE * len(gaps)), 0).values
+    is_plain = 1 / (1 + (spread / settings.PLAIN_SPREAD) ** 6)
+    is_stray = (gaps / (spread + 1e-6) - 1).clamp(0, 1)
+    return textures.lerp(usual, is_plain * is_stray)
 
 
 def _rms(values: Tensor) -> Tensor:

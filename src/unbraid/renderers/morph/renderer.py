@@ -179,6 +179,9 @@ class Morph(Renderer):
             black = model.amplified(0 * own, 0 * gains) * (found.gain + found.mirrored_gain)
             found = found._replace(offset=model.amplified(found.offset + black, 1 / gains) - black)
             for place, (row, weight) in enumerate(weights.items()):
+                if transition.placement is not None and abs(weight) > 1:
+                    whole = math.copysign(1, weight)
+                    weight = whole + source.drawing.local_excess * (weight - whole)
                 parts[row].append((found.rows(place), weight))
         changes = [
             Change.blend(*zip(*parts[row], strict=True))

@@ -21,6 +21,8 @@ COMPONENT_SHARE = 0.4
 MAX_COMPONENT_VALUES = 24_000_000  # bytes of a stored model
 
 ROUNDS = 4  # of aligning and averaging
+# A place is plain if this share of the subjects lie so near to their median, in shares of white.
+PLAIN_SHARE, PLAIN_SPREAD = 0.7, 0.05
 
 
 class Drawing(NamedTuple):
@@ -30,7 +32,7 @@ class Drawing(NamedTuple):
     alignment: Flow = Flow(64, 8, 50.0, 1.2)
     coarse: Flow = Flow(128, 12, 20.0, 2.0)  # between two templates
     fine: Flow = Flow(128, 6, 8.0, 1.0)
-    ridge: float = 0.5  # on the coefficients, against a typical component
+    ridge: float = 1.0  # on the coefficients, against a typical component
     # A stiffer spline cannot turn a head, and a looser one follows noise.
     knots: int = 12
     stiffness: float = 3.0
@@ -40,13 +42,15 @@ class Drawing(NamedTuple):
     tone: float = 4.0
     # A place is copied while these costs sum to less than one: the templates' difference, against
     # that between subjects, and the warp's strain.
-    mismatch: float = 1.7
+    mismatch: float = 1.2
     strain: float = 0.3
+    # Unless it is the same surface, a difference in tone costs too: a cheek is as flat as a wall.
+    tone_mismatch: float = 0.02
     # The correlations over which carried detail stops leaving scars.
     same_surface: tuple[float, float] = (0.25, 0.55)
     # Of what the components miss, elsewhere.
-    shape_carried: float = 0.5
-    tone_carried: float = 0.4
+    shape_carried: float = 0.35
+    tone_carried: float = 0.7
     # A prediction is a mean, and so softer than any photograph.
     sharpening: float = 1.0
 
@@ -75,6 +79,11 @@ class Drawing(NamedTuple):
     local_strictness: float = 5.0
     # Subjects change in different ways, so their mean changes less than they do.
     local_emphasis: float = 0.8
+    # That is near the most that any does, so only this share of a strength beyond one is made.
+    local_excess: float = 0.25
+    # The power of a subject's tone, against the template's, by which creases grow. At zero, the
+    # teeth in a dark face turn green.
+    crease_tone: float = 1.0
     # In logarithms of exposure. Within the first of the template's, a picture may be as light or
     # as dark as its subject is. Past the second, all of the difference is the camera's.
     exposure: tuple[float, float] = (0.15, 0.3)

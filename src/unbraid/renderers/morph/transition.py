@@ -12,6 +12,7 @@ from unbraid.renderers.morph.appearance import Appearance
 from unbraid.renderers.morph.correspondence import correspond
 from unbraid.renderers.morph.flow import compose, invert
 
+_DARK = 0.05
 _FLAT = 1e-5  # the variance of a plain background
 
 
@@ -38,6 +39,7 @@ class Transition(NamedTuple):
         mismatch = _energy(high_pass(difference, drawing.detail * unit), drawing) / spread
         cost = drawing.mismatch * blur(mismatch, 1.5 * unit)
         cost = cost * (1 + (0 if drift is None else drawing.local_strictness) * exact)
+        cost = cost + drawing.tone_mismatch * (1 - exact) * _energy(difference, drawing) / spread
         cost = cost + drawing.strain * blur(_strain(flows), 3 * unit)
         shares = blur((30 * correlation - 2 * cost.clamp(max=3)).softmax(0), 1.5 * unit)
         copied, creases = shares / (1 + cost**4), high_pass(difference[:1], drawing.tone * unit)
@@ -92,7 +94,9 @@ class Transition(NamedTuple):
         active, tone = warp(self.active, back), drawing.tone * unit
         sharpening = drawing.sharpening * high_pass(predicted, 1.0)
 
-        flows, gains, offset = [], [], warp(self.creases, back, "bicubic")
+        tones = (blur(x, tone).clamp(min=_DARK) for x in (predicted, warp(target.template, back)))
+        offset = warp(self.creases, back, "bicubic") * torch.div(*tones) ** drawing.crease_tone
+        flows, gains = [], []
         maps = torch.cat([self.shares, self.copied, self.exact, self.contrast], 1)
         for view, flow in enumerate(self.flows.split(1)):
             share, copied, exact, contrast = warp(maps[view, None], back).split(1, dim=1)
