@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import unbraid
@@ -39,3 +40,12 @@ def test_a_shell_can_complete_commands():
         "explore",
         "export",
     ]
+
+
+@pytest.mark.parametrize(("given", "policy"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
+def test_threads_sleep_while_they_wait_unless_the_user_says_otherwise(given, policy):
+    variables = {k: v for k, v in os.environ.items() if k != "OMP_WAIT_POLICY"}
+    variables |= {"OMP_WAIT_POLICY": given} if given else {}
+    code = "import os, sys, unbraid; print(os.environ['OMP_WAIT_POLICY'], 'torch' in sys.modules)"
+    said = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+    assert said.split() == [policy, "False"]

@@ -1,5 +1,6 @@
 """Learn a separate code for each thing that varies in a set of images."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
         verification_sheet,
     )
     from unbraid.training import distributed
+
+# PyTorch's threads would spin while they wait for one that another program has displaced, which
+# makes a fit several times slower. OpenMP reads this when PyTorch is first imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __version__ = "0.1.0"
 __all__ = [

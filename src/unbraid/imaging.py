@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from unbraid.machines.products import product
+
 
 def reduced_shape(shape: Sequence[int], max_side: int) -> tuple[int, ...]:
     """(C, H, W) scaled down so that no side is above ``max_side``. (D,) stays as it is."""
@@ -26,10 +28,16 @@ def resize(images: Tensor, size: Sequence[int], *, cubic: bool = True) -> Tensor
     if images.shape[2:] == tuple(size):
         return images
     rows, columns = (
-        images.new_tensor(_resampling(old, new, cubic))
+        torch.from_numpy(_resampling(old, new, cubic)).to(images)
         for old, new in zip(images.shape[2:], size, strict=True)
     )
-    return rows @ (images @ columns.T)
+    return _along_both(images, rows, columns)
+
+
+def cell_means(maps: Tensor, grid: Sequence[int]) -> Tensor:
+    """Linear `resize` to a few cells, flattened. For so few, one product is quicker than two."""
+    weights = torch.from_numpy(_cell_weights((*maps.shape[2:],), (*grid,))).to(maps)
+    return product(maps.flatten(2), weights.T).flatten(1)
 
 
 def upsample(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -40,8 +48,8 @@ def upsample(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur."""
-    rows, columns = (images.new_tensor(_gaussian(side, sigma)) for side in images.shape[-2:])
-    return rows @ images @ columns.T
+    kernels = (torch.from_numpy(_gaussian(side, sigma)).to(images) for side in images.shape[-2:])
+    return _along_both(images, *kernels)
 
 
 def high_pass(images: Tensor, sigma: float) -> Tensor:
@@ -95,6 +103,17 @@ def warp(images: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
     count, grid = max(len(images), len(flow)), pixel_centres(flow.shape[2:], flow) + flow
     images, grid = (each.expand(count, -1, -1, -1) for each in (images, grid))
     return sample(images, grid[:, None], mode)[:, :, 0]
+
+
+def _along_both(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """``rows @ images @ columns.T``."""
+    return rows @ product(images, columns.T)
+
+
+@lru_cache(64)
+def _cell_weights(size: tuple[int, ...], grid: tuple[int, ...]) -> NDArray[np.float32]:
+    rows, columns = (_resampling(old, new, False) for old, new in zip(size, grid, strict=True))
+    return np.asarray(np.kron(rows, columns), np.float32)
 
 
 @lru_cache(64)

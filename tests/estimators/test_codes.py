@@ -94,3 +94,13 @@ def test_missing_subjects_are_filled_in_unless_links_disagree_with_the_labels():
     assert ((sets[:, None] == sets) == (truth[:, None] == truth)).mean() > 0.995
     assert (sets >= 0).mean() > 0.95
     assert ((fill(np.random.default_rng(0).permutation(truth)) >= 0) == known).all()
+
+
+def test_labels_that_are_too_few_to_check_the_links_do_not_stop_them():
+    X, y = make_tiles(40)
+    X, y = X[y.index % 6 < 3], y[y.index % 6 < 3]
+    input_format, array = InputFormat.learn(X, None)
+    columns = {"who": y.who.where(y.index < 2).to_numpy(object), "place": y.place.to_numpy(object)}
+    subject, place = make_factors(columns, {}, len(y)).values()
+    sets, truth = completed(array, input_format, subject, [place]).sets, y.who.to_numpy(object)
+    assert ((sets[:, None] == sets) == (truth[:, None] == truth)).mean() > 0.995

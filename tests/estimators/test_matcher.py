@@ -246,3 +246,16 @@ def test_bad_data_is_named(tiles, matcher):
             call()
     with pytest.raises(NotFittedError):
         quick_matcher().similarity(X, X)
+
+
+def test_the_gaps_in_one_image_of_a_pair_are_filled_from_the_other(roller):
+    A, B, _ = make_rolls(100, seed=1)
+    gaps = np.broadcast_to(np.arange(8)[:, None] >= 6, B.shape)
+    holed = np.where(gaps, np.nan, B)
+    own, strangers = (roller.impute(each, holed) for each in (A, A[::-1]))
+    assert_array_equal(own[~gaps], B[~gaps])
+    errors = [np.square(each - B)[gaps].mean() for each in (own, strangers, A, 0 * B)]
+    assert errors[0] < 0.6 * min(errors[1:])
+    assert_array_equal(roller.impute(A, B), B)
+    with pytest.raises(InputError, match="NaN"):
+        roller.impute(holed, A)

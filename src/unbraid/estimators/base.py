@@ -18,7 +18,7 @@ from torch import nn
 
 from unbraid.data import Dataset, InputFormat, Inputs, Parts
 from unbraid.data.gaps import gaps_error, has_gaps, warn_of_gaps
-from unbraid.errors import InputError, listing
+from unbraid.errors import InputError, argument, listing
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.stored import as_json, from_archive, to_archive
 from unbraid.features import layer_for
@@ -272,7 +272,9 @@ class EncodingEstimator(TransformerMixin, Estimator[Encoder]):  # type: ignore[m
 
     def _require_trained(self) -> None:
         if not self.fitted.readout.is_trained:
-            raise InputError("Drawing this needs a trained machine, and max_steps was 0.")
+            raise InputError(
+                f"Drawing this needs a trained machine, and {argument('max_steps')} was 0."
+            )
 
     def _encode(self, array: NDArray[Any], *, spill: bool = False) -> Codes:
         return by_group(self._network, self._joined_codes(array), len(array), spill=spill)

@@ -14,6 +14,7 @@ from unbraid.data.originals import originals
 from unbraid.errors import (
     InputError,
     InputWarning,
+    argument,
     check_choice,
     check_count,
     check_number,
@@ -47,7 +48,7 @@ class Drawing(EncodingEstimator):
         """``X`` with each named factor set to a value, as in ``{"expression": "smiling"}``.
 
         Pictures keep their own size and colours. Files that differ in shape come back as an array
-        of arrays. A ``strength`` of 0.5 makes half of the change, and 2 twice as much.
+        of arrays. A ``strength`` of 0.5 makes half of the change, and one above 1 exaggerates it.
 
         ``given`` says what the pictures show now, with one value for all or one for each. A
         `Dataset`'s labels say so too, and what neither says is read from the picture. One that has
@@ -160,7 +161,8 @@ class Drawing(EncodingEstimator):
             names = [X.names[row] for row in unchanged] if isinstance(X, Dataset) else unchanged
             message = (
                 f"{len(names)} of {start} are unchanged ({listing(names)}): they seem to have "
-                "these values already. If they have not, say what they show with given={...}."
+                "these values already. If they have not, say what they show with "
+                f"{argument('given')}."
             )
             warnings.warn(message, InputWarning, stacklevel=3)
 
@@ -201,9 +203,10 @@ class Drawing(EncodingEstimator):
             return np.asarray(own + (given.restore(new) - given.restore(old)), dtype=np.float32)
         # The renderer works in the range of the training pictures, but these may go beyond it.
         low, span = given.low[0], (given.high[0] - given.low[0]) or 1.0
+        change = renderer.find_change(network, seen, before, after)
         changed = own.astype(np.float32).reshape(*own.shape[:3], -1)
         pictures = torch.from_numpy(changed).sub(low).div_(span).movedim(3, 1)
-        for rows, drawn in renderer.find_change(network, seen, before, after).bands(pictures):
+        for rows, drawn in change.bands(pictures):
             changed[:, rows] += span * (drawn - pictures[:, :, rows]).movedim(1, 3).numpy()
         limits = min(given.black, own.min()), max(given.white, own.max())
         return np.asarray(changed.clip(*limits, out=changed).reshape(own.shape))

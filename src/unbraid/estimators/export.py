@@ -30,7 +30,12 @@ class _OnArrays(nn.Module):
 
     def forward(self, *arrays: Tensor) -> object:
         pairs = zip(self.formats, arrays, strict=True)
-        return self.module(*(f.channels_first(x) if f.is_image else x for f, x in pairs))
+        return self.module(*(_as_tensor(f, x) if f.is_image else x for f, x in pairs))
+
+
+def _as_tensor(given: InputFormat, images: Tensor) -> Tensor:
+    images = (images - given.black) / (given.white - given.black)
+    return images[:, None] if images.ndim == 3 else images.movedim(3, 1)
 
 
 def _dtype(given: InputFormat) -> torch.dtype:

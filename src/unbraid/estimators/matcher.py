@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from unbraid.data import InputFormat, Inputs
-from unbraid.errors import InputError, check_choice
+from unbraid.data.gaps import has_gaps
+from unbraid.errors import InputError, argument, check_choice
 from unbraid.estimators.export import export_onnx
 from unbraid.estimators.rbm import RBM
 from unbraid.estimators.scorer import Scorer
@@ -23,6 +24,7 @@ from unbraid.io.pictures import ImageSize
 from unbraid.machines.scores import PairScore
 from unbraid.models import PairScorer
 from unbraid.storage import Archive
+from unbraid.training.devices import without_tf32
 from unbraid.training.inference import analogy, outputs, score_table
 from unbraid.training.matching import fit_matcher
 from unbraid.training.pair_data import UNNAMED_PAIRS, from_labels, from_rows
@@ -174,7 +176,9 @@ class Matcher(Scorer[PairScorer]):
         if layer == 1:
             return code
         if self.stacked_ is None:
-            raise InputError("This Matcher has one layer. Fit it with stacked_units for a second.")
+            raise InputError(
+                f"This Matcher has one layer. Fit it with {argument('stacked_units')} for a second."
+            )
         return self.stacked_.transform(code) + np.float32(0.5)  # An RBM's codes are centred.
 
     def analogy(self, A: Inputs, B: Inputs, C: Inputs) -> Array:
@@ -188,6 +192,20 @@ class Matcher(Scorer[PairScorer]):
             return y.inverse(analogy(network, self._renderer, x(a), y(b), x(c)))
 
         return self.output_format_.restore(torch.from_numpy(self._by_row(draw, A, B, C)))
+
+    def impute(self, A: Inputs, B: Inputs) -> NDArray[Any]:
+        """``B`` with each NaN filled in from its row of ``A``, and all else as it was."""
+        network, first, second = self._network, self.input_format_, self.output_format_
+        a, b = align_rows(self.as_array(A), second.array(B, self._owner(True)))
+        if b.shape[1:] != second.shape:
+            raise InputError(f"Pictures with gaps must be of the model's shape, {second.shape}.")
+        filled = np.array(b)
+        for rows in spans(len(b), first.batch_size) if has_gaps(b) else ():
+            x, y = network.x_side.scaling, network.y_side.scaling
+            with torch.no_grad():
+                drawn = network.completed(x(first.tensor(a, rows)), y(second.tensor(b, rows)))
+            np.copyto(filled[rows], second.restore(y.inverse(drawn)), where=np.isnan(b[rows]))
+        return filled
 
     def morphlets(self) -> tuple[Array, Array]:
         """The pairs of filters, strongest first, each side as (filters, ...) in its inputs' shape.
@@ -268,6 +286,7 @@ class Matcher(Scorer[PairScorer]):
         return self._network.score
 
     @torch.no_grad()
+    @without_tf32()
     def _by_row(self, compute: Callable[..., Tensor], *inputs: Inputs) -> NDArray[Any]:
         """The second of the inputs is of the second side, and any others are of the first."""
         arrays = align_rows(*(self.as_array(X, second=i == 1) for i, X in enumerate(inputs)))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from unbraid.errors import InputError, InputWarning
+from unbraid.errors import InputError, InputWarning, argument
 from unbraid.io.blocks import Array
 from unbraid.metrics import Calibration
 
@@ -56,7 +56,7 @@ def choose_threshold(factor: str, calibration: Calibration | None, given: float 
     """The threshold that was ``given``, or else the calibrated one."""
     if given is not None:
         if not np.isfinite(given):
-            raise InputError(f"threshold must be a finite number; got {given!r}.")
+            raise InputError(f"{argument('threshold')} must be a finite number; got {given!r}.")
         return float(given)
     if calibration is None:
         raise InputError(f"{factor!r} had no labels or pairs to calibrate on. Give a threshold.")

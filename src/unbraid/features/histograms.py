@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from unbraid.features.descriptor import Descriptor
 from unbraid.features.omp import learn_atoms
-from unbraid.imaging import blur, resize
+from unbraid.imaging import blur, cell_means, resize
 
 _PIXELS_AT_ONCE = 2**16  # With more, the maps outgrow the memory that is kept between calls.
 _N_PATCHES, _WHITENING_FLOOR = 20_000, 0.01
@@ -30,6 +30,10 @@ class Settings:
     blurs: tuple[float, ...] = (0.5, 1.5)
     atoms: int = 64
     patch: int = 5
+    least_places: int = 700  # Where that leaves so many, only every second row and column counts.
+
+    def stride(self, pictures: Tensor) -> int:
+        return max(1, math.isqrt(math.prod(pictures.shape[2:]) // self.least_places))
 
 
 class Histograms(Descriptor):
@@ -80,8 +84,9 @@ class Histograms(Descriptor):
         return torch.cat([*map(self._described, parts)])
 
     def _described(self, pictures: Tensor) -> Tensor:
+        stride = self.settings.stride(pictures)
         kinds = (
-            [_colours(pictures, self.settings)],
+            [_colours(pictures[..., ::stride, ::stride], self.settings)],
             _edges(pictures, self.settings),
             self._atoms(pictures),
         )
@@ -92,7 +97,10 @@ class Histograms(Descriptor):
 
     def _atoms(self, pictures: Tensor) -> Iterator[Tensor]:
         """How far each atom's response, of either sign, stands out from those of the others."""
-        responses = functional.conv2d((pictures + self.settings.dark).log(), self.filters)
+        logarithm = (pictures + self.settings.dark).log()
+        responses = functional.conv2d(
+            logarithm, self.filters, stride=self.settings.stride(pictures)
+        )
         responses = responses * (responses.square().mean(1, keepdim=True) + 0.1).rsqrt()
         yield (responses - 1).relu_()
         yield (-1 - responses).relu_()
@@ -104,7 +112,7 @@ def edge_histograms(pictures: Tensor, settings: Settings) -> Tensor:
 
 def _pooled(maps: Iterable[Tensor], settings: Settings) -> Tensor:
     """Maps are large, so each is pooled before the next is made."""
-    cells = torch.cat([resize(each, settings.grid, cubic=False) for each in maps], dim=1).flatten(1)
+    cells = torch.cat([cell_means(each, settings.grid) for each in maps], dim=1)
     return functional.normalize((cells + 1e-8).sqrt())  # The floor keeps the gradient finite.
 
 
@@ -133,11 +141,13 @@ def _edges(pictures: Tensor, settings: Settings) -> Iterator[Tensor]:
     angles = torch.arange(settings.directions).to(pictures).view(-1, 1, 1) * (
         2 * math.pi / settings.directions
     )
+    stride = settings.stride(pictures)
     for sigma in settings.blurs:
         smooth = functional.pad(blur(logarithm, sigma), (1, 1, 1, 1), mode="replicate")
         across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
         down = smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1]
         strength = (across.square() + down.square() + 1e-8).sqrt()
         scale = (strength / (blur(strength, 3.0) + 0.01)).sqrt().sqrt().sqrt() / strength
-        roots = torch.addcmul(across * scale * angles.cos(), down * scale, angles.sin())
+        across, down = ((x * scale)[..., ::stride, ::stride] for x in (across, down))
+        roots = torch.addcmul(across * angles.cos(), down, angles.sin())
         yield roots.clamp_(min=1e-2).square_().square_().square_()  # No power is denormal.

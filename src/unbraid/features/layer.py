@@ -11,7 +11,7 @@ import torch
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, argument
 
 Features: TypeAlias = str | os.PathLike[str] | nn.Module
 # Lowers the losses of each step by changing a module's weights.
@@ -103,7 +103,7 @@ class FirstLayer(nn.Module, ABC):
         """The inputs that these visible units stand for."""
         raise InputError(
             f"The {self.kind!r} first layer cannot draw pictures. Fit a model with "
-            "features='conv' for that, or with 'pixels' or 'rbm'."
+            f"{argument('features', 'conv')} for that, or with 'pixels' or 'rbm'."
         )
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unbraid.features.layer import Features, FirstLayer, LayerRecipe, Pretrain
 from unbraid.imaging import reduced_shape, resize
+from unbraid.machines.products import product
 
 # Weaker components than this, against the first, are rounding error.
 _MIN_RELATIVE_SPREAD = 1e-4
@@ -93,7 +94,7 @@ class PrincipalPixels(FirstLayer):
         self.scales = (spread * spread.mean()).sqrt()
 
     def forward(self, preprocessed: Tensor, bfloat16: bool = False) -> Tensor:
-        return (preprocessed.flatten(1) - self.mean) @ self.directions / self.scales
+        return product(preprocessed.flatten(1) - self.mean, self.directions) / self.scales
 
     def decode(self, visible: Tensor) -> Tensor:
         rows = (visible * self.scales) @ self.directions.T + self.mean

@@ -14,7 +14,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, argument
 from unbraid.extras import needing_extra
 from unbraid.features.cache import cached, fingerprint
 from unbraid.features.fixed import FixedFeatures
@@ -160,9 +160,9 @@ def _preprocessing(name: str) -> tuple[int, list[float], list[float], float | No
     if name.startswith("timm/") and not Path(name).is_dir():
         raise InputError(
             f"{name!r} holds weights whose architecture is in the timm package, so a stored model "
-            "could not be rebuilt from it. Use features='pretrained', which is a ResNet-18 of "
-            "timm's, or a model of transformers such as 'microsoft/resnet-50', or pass the "
-            "timm module itself."
+            f"could not be rebuilt from it. Use {argument('features', 'pretrained')}, which is a "
+            "ResNet-18 of timm's, or a model of transformers such as 'microsoft/resnet-50', or "
+            "pass the timm module itself."
         )
     with _naming(name):
         usual = _transformers().ImageProcessingMixin.get_image_processor_dict(name)[0]

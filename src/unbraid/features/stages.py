@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from unbraid.errors import InputError
+from unbraid.errors import InputError, argument
 from unbraid.extras import needing_extra
 from unbraid.features.descriptor import Descriptor
 from unbraid.features.fixed import FixedFeatures
@@ -34,7 +34,9 @@ class Stripes(Descriptor):
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__(shape)
         if len(shape) != 3 or shape[0] not in (1, 3):
-            raise InputError(f"features='pretrained' needs grey or colour images; got {shape}.")
+            raise InputError(
+                f"{argument('features', 'pretrained')} needs grey or colour images; got {shape}."
+            )
         self.size = [max(_LEAST_SIDE, round(side * _SIDE / max(shape[1:]))) for side in shape[1:]]
         self.trunk = Trunk().eval().requires_grad_(False)
 

@@ -18,6 +18,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unbraid.machines.products import product
+
 _CONDITION_RIDGE, _SUBJECT_RIDGE, _GATE_RIDGE = 1.0, 4.0, 2.5  # in rows for each visible unit
 _SWEEPS = 4  # of Gauss-Seidel over the factors. One is exact for a single factor.
 _PRIOR_SUBJECTS = 50  # New subjects differ in directions that a few dozen have not shown.
@@ -45,7 +47,7 @@ class Affine(Solved):
         super().__init__(weights=weights, bias=bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs @ self.weights + self.bias
+        return product(inputs, self.weights, self.bias)
 
     @classmethod
     def regression(cls, inputs: Tensor, targets: Tensor) -> Self:
@@ -67,8 +69,8 @@ class GaussianUnits(Solved):
 
     def forward(self, visible: Tensor, conditions: Tensor) -> Tensor:
         gates = torch.cat([torch.ones_like(visible[:, :1]), conditions], dim=1)
-        each = torch.einsum("nd,kdr->nkr", visible - gates @ self.means, self.loadings)
-        return (gates[..., None] * each).sum(1)
+        each = product(visible - gates @ self.means, self.loadings.transpose(0, 1).flatten(1))
+        return torch.bmm(gates[:, None], each.view(-1, *self.loadings.shape[::2]))[:, 0]
 
     @classmethod
     def fit(
@@ -93,7 +95,7 @@ class GaussianUnits(Solved):
         axes = torch.eye(visible.shape[1]).to(visible)
         if whitens:
             axes = whitening(within, _SUBJECT_RIDGE * _crowding(within))
-        unit = functional.normalize(white := centred @ axes)
+        unit = functional.normalize(white := product(centred, axes))
         turn, between = subject_axes(unit, subjects, rank)
         reliability = between / (unit @ turn).square().mean(0).clamp(min=1e-12)
         shared = turn * reliability.clamp(max=1) * between**-flattening
@@ -103,7 +105,7 @@ class GaussianUnits(Solved):
 
 def whitening(residuals: Tensor, ridge: float) -> Tensor:
     """(D, D) axes that give the residuals unit variance, but for ``ridge`` times its mean."""
-    variances, axes = torch.linalg.eigh(residuals.T.double() @ residuals.double() / len(residuals))
+    variances, axes = torch.linalg.eigh(_moments(residuals).double() / len(residuals))
     floor = max(ridge, 1e-6) * variances.mean() + 1e-12
     whitened: Tensor = axes * (variances.clamp(min=0) + floor).rsqrt()
     return whitened.to(residuals)
@@ -134,7 +136,7 @@ def condition_means(visible: Tensor, conditions: Tensor, subjects: Tensor) -> Te
 def subject_axes(rows: Tensor, subjects: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """The orthonormal axes along which subjects differ most, and the variance on each."""
     means, share = group_means(rows, subjects), 1 / (1 + _PRIOR_SUBJECTS / (subjects.max() + 1))
-    between = (rows.T @ rows / len(rows)).lerp(means.T @ means / len(means), share.to(rows))
+    between = (_moments(rows) / len(rows)).lerp(means.T @ means / len(means), share.to(rows))
     variances, axes = torch.linalg.eigh(between.double())
     return axes.flip(1)[:, :rank].to(rows), variances.flip(0)[:rank].clamp(min=1e-12).to(rows)
 
@@ -144,13 +146,14 @@ def gates(white: Tensor, factors: list[Tensor], errors: Tensor, sweeps: int = _S
     members = [torch.where(column > 0)[0] for factor in factors for column in factor.T]
     size = white.shape[1]
     ridge = (_GATE_RIDGE * size * white.square().mean() + 1e-12) * torch.eye(size).to(white)
-    roots = [torch.linalg.cholesky(white[rows].T @ white[rows] + ridge) for rows in members]
+    parts = [white[rows] for rows in members]
+    roots = [torch.linalg.cholesky(_moments(part) + ridge) for part in parts]
     found, left = white.new_zeros(len(members), size, errors.shape[1]), errors.clone()
     for _ in range(sweeps if len(factors) > 1 else 1):
-        for k, (rows, root) in enumerate(zip(members, roots, strict=True)):
-            targets = left[rows] + white[rows] @ found[k]
-            found[k] = torch.cholesky_solve(white[rows].T @ targets, root)
-            left[rows] = targets - white[rows] @ found[k]
+        for k, (rows, part, root) in enumerate(zip(members, parts, roots, strict=True)):
+            targets = product(part, found[k], left[rows])
+            found[k] = torch.cholesky_solve(product(targets.T, part).T, root)
+            left[rows] = targets - product(part, found[k])
     return found
 
 
@@ -162,6 +165,10 @@ def _errors(units: Tensor, conditions: Tensor, subjects: Tensor) -> Tensor:
     whole, own = ((group_means(counted, g) * g.bincount()[:, None])[g] for g in (subjects, cells))
     count, total = (whole - own).tensor_split([1], dim=1)
     return (total / count.clamp(min=1) - units) * (count > 0.5)
+
+
+def _moments(rows: Tensor) -> Tensor:
+    return product(rows.T, rows)
 
 
 def _crowding(rows: Tensor) -> float:

@@ -15,6 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from unbraid.machines.gaussian import Solved
+from unbraid.machines.products import product
 
 _MAX_GATES, _ROWS_PER_GATE, _MAX_FACTORS = 32, 40, 48
 _LEAST_ROWS = 5  # The mean of fewer would be a copy of them.
@@ -90,12 +91,12 @@ class Mixture(Solved):
         unit = self.noise.sqrt()
         rows, means, floor = rows / unit, self.means / unit, _LEAST_NOISE * rows.var(0).mean()
         for _ in range(_CLUSTERINGS):
-            nearest = torch.cdist(rows, means).argmin(1)
+            nearest = _nearest(rows, means)
             counts = nearest.bincount(minlength=len(means))
             sums = torch.zeros_like(means).index_add_(0, nearest, rows)
             kept = counts >= counts.max().clamp(max=_LEAST_ROWS)
             means = (sums + rows.mean(0))[kept] / (counts[kept, None] + 1)
-        rest, width = rows - means[torch.cdist(rows, means).argmin(1)], rows.shape[1]
+        rest, width = rows - means[_nearest(rows, means)], rows.shape[1]
         count = min(_MAX_FACTORS, math.ceil(width / 2), math.ceil(len(rows) / 4))
         found = randomized_svd(rest.numpy(), count, n_iter=2, random_state=0)
         variances = torch.tensor(found[1]).square() / len(rows)
@@ -106,3 +107,7 @@ class Mixture(Solved):
         self.noise = (own * self.noise).clamp(min=floor + 1e-12)
         self.log_shares = (counts[kept] / counts[kept].sum()).log()
         self.means, self.factors = means * unit, (factors * unit[:, None]).contiguous()
+
+
+def _nearest(rows: Tensor, means: Tensor) -> Tensor:
+    return product(rows, means.T, -means.square().sum(1) / 2).argmax(1)

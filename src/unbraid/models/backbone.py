@@ -23,8 +23,10 @@ class Scaling(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        if self.low == [0] and self.span == [1]:  # as for most pictures
+            return inputs.to(self.like)
         span = inputs.new_tensor([each or 1.0 for each in self.span])
-        return ((inputs - inputs.new_tensor(self.low)) / span).to(self.like)
+        return (inputs - inputs.new_tensor(self.low)).div_(span).to(self.like)
 
     def inverse(self, scaled: Tensor) -> Tensor:
         """In float64, on the CPU."""
@@ -36,13 +38,13 @@ class Scaling(nn.Module):
 class Exposure:
     """Scales each channel of a picture to one level, which undoes exposure and white balance.
 
-    The level is a Minkowski mean, as in the "shades of grey" of Finlayson and Trezzi 2004. It
-    depends less on what is in the picture than the plain mean, and less on clipping than the peak.
+    The level is a Minkowski mean of power 4, as in the "shades of grey" of Finlayson and Trezzi
+    2004. It depends less on what is in the picture than the plain mean, and less on clipping than
+    the peak.
     """
 
     black: float  # as `Scaling` gives it
     reference: list[float]  # each channel's level afterwards
-    power: float = 4.0
     floor: float = 0.02  # A darker picture is mostly noise, and is amplified no further.
 
     @classmethod
@@ -51,8 +53,8 @@ class Exposure:
 
     def levels(self, scaled: Tensor) -> Tensor:
         """(N, C, 1, 1)."""
-        moments = (scaled - self.black).abs().pow(self.power).mean((2, 3), keepdim=True)
-        return moments.clamp(min=self.floor**self.power).pow(1 / self.power)
+        moments = (scaled - self.black).square_().square_().mean((2, 3), keepdim=True)
+        return moments.clamp(min=self.floor**4).pow(1 / 4)
 
 
 class Backbone(nn.Module):
@@ -72,7 +74,7 @@ class Backbone(nn.Module):
     def amplified(self, scaled: Tensor, gains: Tensor) -> Tensor:
         if self.exposure is None:
             return scaled
-        return (scaled - self.exposure.black) * gains + self.exposure.black
+        return torch.addcmul(self.exposure.black * (1 - gains), scaled, gains)
 
     def normalised(self, scaled: Tensor) -> Tensor:
         return self.amplified(scaled, self.gains(scaled))

@@ -128,7 +128,8 @@ class Coder(nn.Module):
 
     def beliefs(self, sources: Sources) -> dict[str, Tensor]:
         """p(c | v), for each condition."""
-        return {name: self.parts[name](sources.evidence(name)) for name in self.config.conditions}
+        named = zip(self.config.conditions, self.conditions, strict=True)
+        return {name: condition(sources.evidence(name)) for name, condition in named}
 
     def gates(self, name: str, beliefs: Mapping[str, Tensor], sources: Sources) -> Tensor:
         found = (beliefs[each] for each in self.config.subjects[name].gates)

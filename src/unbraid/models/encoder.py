@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Generator, Tensor, nn
 
 from unbraid.features import DESCRIPTORS
@@ -79,39 +78,34 @@ class Encoder(Backbone):
         """How many of a code's columns can differ from zero. They come first."""
         return (self.coder.rank(name) if self.coder else None) or self.sizes[name]
 
-    def forward(self, inputs: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
-        return self.read(inputs, bfloat16)[0]
+    def forward(self, inputs: Tensor) -> dict[str, Tensor]:
+        return self.read(inputs)[0]
 
     def read(
-        self, inputs: Tensor, bfloat16: bool = False, batch_size: int = 0
+        self, inputs: Tensor, bfloat16: bool = False
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The codes, and the centred posteriors, which drawing needs."""
-        scaled = self.scaling(inputs)
-        sources = self.sources(scaled, self.describe(scaled, bfloat16), bfloat16, batch_size)
+        sources = self.sources(*self.describe(inputs, bfloat16))
         return self.coder(sources) if self.coder else sources.posteriors, sources.posteriors
 
-    def describe(self, scaled: Tensor, bfloat16: bool) -> dict[str, Tensor]:
-        if not self.descriptors:
-            return {}
-        pictures = self.normalised(scaled)
-        return {kind: each(pictures, bfloat16) for kind, each in self.descriptors.items()}
+    def describe(self, inputs: Tensor, bfloat16: bool) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """All that training leaves alone: descriptors, levels, and the first layer's input."""
+        gains, described = self.gains(scaled := self.scaling(inputs)), {}
+        if self.descriptors:
+            pictures = self.amplified(scaled, gains)
+            described = {kind: each(pictures, bfloat16) for kind, each in self.descriptors.items()}
+        return described, gains.log().flatten(1), self.preprocess(scaled)
 
     def sources(
-        self, scaled: Tensor, described: dict[str, Tensor], bfloat16: bool, batch_size: int = 0
+        self, described: dict[str, Tensor], levels: Tensor, preprocessed: Tensor
     ) -> Sources:
-        levels, count = self.gains(scaled).log().flatten(1), None
-        if bfloat16 and len(scaled) < batch_size:
-            # A product of another height sums in another order, and rounding to bfloat16 would
-            # show it. So a short batch is filled up, and no row's result depends on the others.
-            count = len(scaled)
-            scaled = torch.cat([scaled, scaled[-1:].expand(batch_size - count, *scaled.shape[1:])])
-        visible = self.visible(self.preprocess(scaled), bfloat16)
-        posteriors = {name: x[:count] for name, x in self.posteriors(visible, bfloat16).items()}
-        return Sources(described or {VISIBLE: visible[:count]}, levels, posteriors)
+        """In float32, since bfloat16 would show that a row's sums depend on its batch's size."""
+        visible = self.visible(preprocessed)
+        return Sources(described or {VISIBLE: visible}, levels, self.posteriors(visible))
 
-    def posteriors(self, visible: Tensor, bfloat16: bool = False) -> dict[str, Tensor]:
-        hidden = self.infer(visible.bfloat16() if bfloat16 else visible).hidden
-        return {name: self.machine.centred(name, hidden[name].to(visible)) for name in hidden}
+    def posteriors(self, visible: Tensor) -> dict[str, Tensor]:
+        hidden = self.infer(visible).hidden
+        return {name: self.machine.centred(name, hidden[name]) for name in hidden}
 
     def infer(self, visible: Tensor, **conditions: Any) -> State:
         """`mean_field`, run the same way in training and in use."""

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from unbraid.errors import DivergenceError
+from unbraid.errors import DivergenceError, argument
 from unbraid.machines.gradients import weighted_free_energy
 from unbraid.machines.matching import Images, MatchingMachine
 from unbraid.machines.scores import PairScore
@@ -66,7 +66,7 @@ def three_way_divergence(
     if not torch.cat(chains[:2], dim=1).abs().mean() < _RUNAWAY * (1 + x.abs().mean()):
         raise DivergenceError(
             "Training diverged: a Gibbs chain grew without bound. Lower the learning rate"
-            + (" or gibbs_steps." if steps > 1 else ".")
+            + (f" or {argument('gibbs_steps')}." if steps > 1 else ".")
         )
     both = Images(*map(torch.cat, zip(data, chains, strict=True)))
     gap = weighted_free_energy(machine, both, contrast(x, chains.x))

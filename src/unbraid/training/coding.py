@@ -20,7 +20,7 @@ from unbraid.models import Encoder
 from unbraid.models.coder import POSTERIOR, VISIBLE, Coder, Sources
 from unbraid.training import defaults
 from unbraid.training.readout import merged_classes
-from unbraid.training.sample import Sample, principal_components, reduced
+from unbraid.training.sample import Described, Sample, principal_components, reduced
 from unbraid.training.solving import Design, default_trusts, solve, weighed
 from unbraid.training.supervision import FREE_GROUP
 from unbraid.training.task import Context, Fitted, Task
@@ -41,27 +41,20 @@ class Coding:
     ) -> None:
         self.network, self.context, self.flattening = network, context, flattening
         self.sample = Sample.draw(context)
+        self.components, self.features = dict[str, Affine](), dict[str, Tensor]()
         self.earlier, self.classes = None, previous.readout.classes if previous else {}
         if previous and isinstance(previous.network.coder, Coder):
             self.earlier = copy.deepcopy(previous.network.coder).cpu()
 
     @cached_property
-    def features(self) -> tuple[dict[str, Affine], dict[str, Tensor]]:
-        """Components, and the entries in those. Earlier ones stay, so that earlier units hold."""
-        found = self.sample.features(self.network, self.context)
-        rows, earlier = self.sample.entries(self.context.split.train), self.earlier
-        components = {
-            name: earlier.components[name] if earlier else principal_components(each, rows)
-            for name, each in found.items()
-        }
-        return components, reduced(found, components)
+    def described(self) -> Described:
+        return self.sample.described(self.network, self.context)
 
     def before_training(self) -> pd.DataFrame:
         """The default factor's codes by row, from the descriptors of the training rows alone."""
-        sample, sources = (
-            self.sample,
-            self.sample.sources(self.network, self.context, self.features[1]),
-        )
+        sample, (descriptors, levels, _) = self.sample, self.described
+        silent = {name: levels.new_zeros(len(levels), n) for name, n in self.network.sizes.items()}
+        sources = Sources(self._reduced(descriptors), levels, silent)
         coder = solve(
             self._design(is_trained=False), sources, sample.entries(self.context.split.train)
         )
@@ -72,12 +65,26 @@ class Coding:
         self, held_out: tuple[Rows, Rows], rate: float, *, erase: bool, is_trained: bool
     ) -> tuple[Coder | None, dict[str, Any], Codes]:
         """The coder, the measured fields of its `Readout`, and codes that know no held-out row."""
-        sources = self.sample.sources(self.network, self.context, self.features[1] if erase else {})
+        features, posteriors = self.described.trained(self.network, self.context.run)
+        sources = Sources(
+            self._reduced(features) if erase else {}, self.described.levels, posteriors
+        )
         design = self._design(is_trained) if erase else None
         return _cross_validated(self.context, self.sample, sources, design, held_out, rate)
 
+    def _reduced(self, features: Mapping[str, Array]) -> dict[str, Tensor]:
+        """In their components. Earlier ones stay, so that earlier units hold."""
+        if not self.components:
+            rows, earlier = self.sample.entries(self.context.split.train), self.earlier
+            self.components = {
+                name: earlier.components[name] if earlier else principal_components(each, rows)
+                for name, each in features.items()
+            }
+            self.features = reduced(features, self.components)
+        return self.features
+
     def _design(self, is_trained: bool) -> Design:
-        task, (components, features) = self.context.task, self.features
+        task, components, features = self.context.task, self.components, self.features
         values, gates = _roles(task, self.earlier, self.classes)
         # A learned layer has its subjects by heart, so their spread says nothing of new ones.
         is_memorised = is_trained and self.network.layer.regime == "learned"

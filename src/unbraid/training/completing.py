@@ -16,7 +16,9 @@ from unbraid.training.linking import MAX_ROWS, components, link_views
 from unbraid.training.views import views_of
 
 _MIN_MISSING = 0.25  # With fewer rows unknown, there is little to gain.
-_MIN_CHECKED, _MIN_RIGHT = 10, 0.6  # labelled rows that were linked to others, and those rightly
+# Of the labelled rows that were linked to others. Labels that are too few to check the links are
+# also too few to learn from, so some right ones are presumed.
+_MIN_RIGHT, _PRESUMED = 0.6, 8
 _ROWS_PER_CONDITION = 10
 
 
@@ -56,7 +58,7 @@ def _named(links: Rows, sets: Rows) -> Rows:
     np.maximum.at(most, pairs[0], votes)
     checked = voters > 1
     others = (voters[checked] - 1).sum()
-    if others < _MIN_CHECKED or (most[checked] - 1).sum() < _MIN_RIGHT * others:
+    if (most[checked] - 1).sum() + _PRESUMED < _MIN_RIGHT * (others + _PRESUMED):
         return sets
     names, is_new = np.full(len(voters), UNKNOWN), (voters == 0) & (np.bincount(links) > 1)
     names[is_new] = sets.max() + 1 + np.arange(is_new.sum())

@@ -8,7 +8,7 @@ import numpy as np
 
 from unbraid.data import Factor, Split, hold_out
 from unbraid.data.factors import UNKNOWN
-from unbraid.errors import InputError, listing
+from unbraid.errors import InputError, argument, listing
 from unbraid.io.labels import Label
 from unbraid.training.defaults import PARTIAL_MIN_STEPS, PARTIAL_PASSES
 
@@ -54,8 +54,8 @@ def hold_out_unseen(
         validation[fresh.validation] = True
     if validation.all():
         raise InputError(
-            f"These are all of the model's held-out values of {subject.name!r}. To train on "
-            "them, set validation_fraction=0."
+            f"These are all of the model's held-out values of {subject.name!r}. To train on them, "
+            f"set {argument('validation_fraction', 0)}."
         )
     return Split(np.flatnonzero(~validation), np.flatnonzero(validation), by_subject=True)
 

@@ -134,7 +134,7 @@ SUBJECT_NOISE_SIZE = 1.2  # in standard deviations of each visible unit
 LAYER_SAMPLE = 4000  # rows: enough for a few hundred principal components
 PRETRAINING = Schedule(1500, learning_rate=0.02, weight_decay=0.01)  # for a layer's own small RBM
 PAINTING = Schedule(1200, learning_rate=3e-3, weight_decay=0.1)
-RENDERER_TRIALS = 16  # Held-out drawings. The better renderer is seldom better by little.
+RENDERER_TRIALS = 8  # Held-out drawings. The better renderer is seldom better by little.
 
 CONTINUED_RATE = 1 / 3  # At the full rate, new data would soon overwrite all that was learned.
 PARTIAL_PASSES, PARTIAL_MIN_STEPS = 10, 20  # Fewer steps are all warm-up and decay.

@@ -17,7 +17,7 @@ from unbraid.metrics.comparisons import at_most
 from unbraid.models import Scaling
 
 _SIDE = 48  # A few dozen components hold no finer detail.
-_MAX_NUMBERS, _MIN_ROWS = 6_000_000, 200  # that it is fitted on
+_MAX_NUMBERS, _MIN_ROWS = 3_000_000, 200  # that it is fitted on
 _MAX_ROWS = 10_000
 
 

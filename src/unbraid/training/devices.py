@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -53,6 +54,24 @@ def has_bfloat16(device: torch.device) -> bool:
     has_instructions = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     is_capped = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith(("AVX2", "SSE"))
     return bool(has_instructions) and torch.backends.mkldnn.is_available() and not is_capped
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Left to itself, cuDNN rounds the inputs of a float32 convolution to ten bits.
+
+    The setting is global, so threads take turns on a GPU.
+    """
+    if not torch.cuda.is_initialized():
+        yield
+        return
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _GLOBALS:
+        usual, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            convolutions.fp32_precision = usual
 
 
 @cache

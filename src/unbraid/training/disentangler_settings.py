@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from unbraid.errors import InputError, check_choice, check_count, check_number, check_share
+from unbraid.errors import (
+    InputError,
+    argument,
+    check_choice,
+    check_count,
+    check_number,
+    check_share,
+)
 from unbraid.features.histograms import Histograms
 from unbraid.features.stages import Stripes
 from unbraid.machines import Group
@@ -33,16 +40,22 @@ def make_settings(task: Task, sizes: Mapping[str, int], plan: Plan) -> Settings:
     is_binary, centred = chosen.get("visible") == "binary", chosen["centred"]
     subject_noise = check_share("subject_noise", chosen["subject_noise"])
     if subject_noise and (is_binary or not task.factors):
-        raise InputError("subject_noise needs Gaussian visible units and a supervised subject.")
+        raise InputError(
+            f"{argument('subject_noise')} needs Gaussian visible units and a supervised subject."
+        )
     erase = bool(chosen["erase"] and task.factors)
     if not (erase or plan.recipe.schedule.steps):
         raise InputError(
-            "max_steps=0 leaves the closed form alone, which needs labels or pairs, and erase."
+            f"{argument('max_steps', 0)} leaves the closed form alone, which needs labels or "
+            "pairs, and erase."
         )
     if (steps := chosen.get("drawing_steps")) is not None:
         check_count("drawing_steps", steps, minimum=0)
     if steps and not (plan.layer.name == "conv" and task.n_matched(plan.split.train)):
-        raise InputError("drawing_steps needs features='conv', and labels or pairs.")
+        raise InputError(
+            f"{argument('drawing_steps')} needs {argument('features', 'conv')}, and labels or "
+            "pairs."
+        )
     objective = _objective(task, sizes, plan)
     kinds = _descriptors(task, plan) if erase else []
     network = EncoderConfig(
@@ -117,7 +130,9 @@ def _groups(
     additive = chosen.get("additive", sizes)
     additive = [additive] if isinstance(additive, str) else additive
     if isinstance(additive, bool) or not additive:
-        raise InputError("additive must list the groups that have additive weights: at least one.")
+        raise InputError(
+            f"{argument('additive')} must list the groups that have additive weights: at least one."
+        )
     for name in additive:
         check_choice("group in additive:", name, sizes)
     if not chosen["three_way"] and set(additive) != set(sizes):

@@ -41,7 +41,7 @@ from unbraid.training.validating import watcher
 
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
-_CARRIED_ROWS, _UNLABELLED_ROWS = 2000, 150
+_CARRIED_ROWS, _UNLABELLED_ROWS, _DESCRIBED_ROWS = 2000, 150, 64
 
 
 def make_task(
@@ -92,8 +92,8 @@ def fit_disentangler(
         coding = (
             Coding(network, context, previous, plan.chosen["flattening"]) if task.factors else None
         )
-        is_described = settings.erase and network.descriptors
-        closed_form = coding.before_training() if coding and is_described else None
+        is_watched = settings.erase and network.descriptors and (may_stop or run.callback)
+        closed_form = coding.before_training() if coding and is_watched else None
         stage = _stage(network, context, settings, held_out, closed_form)
         stage = stage._replace(stops_early=bool(may_stop and len(held_out[0])))
         history = run.train(stage, recipe.schedule, recipe.seed)
@@ -154,7 +154,7 @@ def _new(context: Context, settings: Settings) -> Encoder:
     if network.layer.units == "binary" or not all(g.additive for g in settings.network.groups):
         initialise(network.machine, torch.from_numpy(batched(network.visible, sample)))
     for descriptor in network.descriptors.values():
-        pictures = task.pictures(at_most(split.train, task.formats[0].batch_size))
+        pictures = task.pictures(at_most(split.train, _DESCRIBED_ROWS))
         descriptor.fit(network.normalised(network.scaling(pictures)), generator)
     return network
 

@@ -14,19 +14,17 @@ from unbraid.machines.scores import PairScore
 from unbraid.models import Encoder, PairScorer
 from unbraid.renderers import Decoder, Renderer
 from unbraid.training import current_world
-from unbraid.training.devices import keep_freed_memory
+from unbraid.training.devices import keep_freed_memory, without_tf32
 
 # As many rows as keep what they need in a processor's cache.
 _VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 
 
 @torch.no_grad()
+@without_tf32()
 def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
-    return torch.cat([compute(batch) for batch in rows.split(_batch_size(rows))]).numpy(force=True)
-
-
-def _batch_size(rows: Tensor) -> int:
-    return images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
+    size = images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
+    return torch.cat([compute(batch) for batch in rows.split(size)]).numpy(force=True)
 
 
 def outputs(
@@ -49,7 +47,7 @@ def encoded(
     """Runs of codes, with the groups side by side, and after them any posteriors."""
 
     def compute(rows: Tensor) -> Tensor:
-        parts = network.read(rows, bfloat16, _batch_size(rows))[: 1 + with_posteriors]
+        parts = network.read(rows, bfloat16)[: 1 + with_posteriors]
         return torch.cat([each for part in parts for each in part.values()], dim=1)
 
     return outputs(compute, input_format, array)

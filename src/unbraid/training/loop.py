@@ -11,7 +11,7 @@ from torch import Generator, Tensor, nn
 from unbraid.errors import DivergenceError
 from unbraid.training.batch_norm import synchronised_batch_norm
 from unbraid.training.checkpoints import Checkpoints, deferred_signals
-from unbraid.training.devices import isolated, keep_freed_memory
+from unbraid.training.devices import isolated, keep_freed_memory, without_tf32
 from unbraid.training.world import World, current_world, using_world
 
 _HISTORY_LENGTH = 100
@@ -83,6 +83,8 @@ def train(
     keep_freed_memory()
     world, module = current_world(), stage.module
     world.broadcast(module)
+    if not schedule.steps:  # PyTorch takes a second to make its first optimiser.
+        return []
     optimiser, device = _optimiser(module, schedule), next(module.parameters()).device
     state: dict[str, Any] = {"step": 0, "history": [], "recent": []}
     if checkpoints:
@@ -94,11 +96,11 @@ def train(
             if step == (end := schedule.end(learned_at)):
                 break
             is_last, own_seed = step + 1 == end, seed + (step * world.size + world.rank)
-            with isolated(own_seed, device), torch.enable_grad(), synchronised_batch_norm(module):
-                losses = stage.losses(step)
+            with without_tf32(), torch.enable_grad():
+                with isolated(own_seed, device), synchronised_batch_norm(module):
+                    losses = stage.losses(step)
                 stacked = torch.stack(list(losses.values()))
-                total = stacked.sum()
-            total.backward()
+                stacked.sum().backward()
             is_stopping = bool(signals)
             is_due = is_last or is_stopping or bool(checkpoints and checkpoints.is_due)
             means, votes = stacked.detach(), stacked.new_tensor([is_due])

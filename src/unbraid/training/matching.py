@@ -13,7 +13,7 @@ from torch import Generator, Tensor, nn
 from unbraid.data import Augmentation, Factor, PairSampler, Split
 from unbraid.data.factors import Rows
 from unbraid.data.splits import within_budget
-from unbraid.errors import InputError, check_count, check_number
+from unbraid.errors import InputError, argument, check_count, check_number
 from unbraid.io.blocks import Array
 from unbraid.metrics import Cell, Comparisons, Separation, auroc
 from unbraid.models import PairScorer, ScorerConfig
@@ -107,8 +107,8 @@ def _split(
         split = pipeline.split_subjects(task, previous, fraction, rng)
         if not task.n_matched(split.train):
             raise InputError(
-                f"All images that match in {task.factor!r} were held out for validation. "
-                "Lower validation_fraction."
+                f"All images that match in {task.factor!r} were held out for validation. Lower "
+                f"{argument('validation_fraction')}."
             )
         return split
     sets, sizes = task.factors[task.factor].sets, task.factors[task.factor].set_sizes
@@ -126,7 +126,10 @@ def _settings(task: Task, plan: pipeline.Plan) -> _Settings:
         shapes = " and ".join(str(each.shape) for each in task.formats)
         raise InputError(f"A symmetric Matcher needs inputs of one size; got {shapes}.")
     if chosen["symmetric"] and (n_hidden % 2 or n_factors % 2):
-        raise InputError("A symmetric Matcher needs even numbers for n_hidden and n_factors.")
+        raise InputError(
+            f"A symmetric Matcher needs even numbers for {argument('n_hidden')} and "
+            f"{argument('n_factors')}."
+        )
     transformation = _transformation(plan.given.get("transformation"), task.formats[-1].is_image)
     check_unwarped(plan.layer, transformation)
     check_terms(weights := chosen["objectives"], PAIR_TERMS)
@@ -134,7 +137,9 @@ def _settings(task: Task, plan: pipeline.Plan) -> _Settings:
         term: check_number(f"The weight of {term!r}", weights.get(term, 0)) for term in PAIR_TERMS
     }
     if not (checked["likelihood"] or checked["pair"]):
-        raise InputError("objectives needs a weight above zero for 'likelihood' or 'pair'.")
+        raise InputError(
+            f"{argument('objectives')} needs a weight above zero for 'likelihood' or 'pair'."
+        )
     return _Settings(
         ScorerConfig(n_hidden, n_factors, bool(chosen["symmetric"]), chosen["offset"]),
         PairSettings(**checked, **sampling(chosen)),
@@ -148,12 +153,15 @@ def _transformation(transformation: AugmentArgument, is_image: bool) -> Augmenta
     if not transformation:
         return Augmentation()
     if not is_image:
-        raise InputError("transformation moves pixels about, but X holds vectors. Leave it out.")
+        raise InputError(
+            f"{argument('transformation')} moves pixels about, but the data holds vectors. Leave "
+            "it out."
+        )
     named = "affine" if transformation is True else transformation
     amounts = named_amounts("transformation", named, {"affine": True, **defaults.AFFINE})
     chosen: dict[str, Any] = (defaults.AFFINE if amounts.pop("affine", False) else {}) | amounts
     if not (result := Augmentation(**chosen)).warps:
-        raise InputError(f"transformation={transformation!r} changes nothing.")
+        raise InputError(f"{argument('transformation', transformation)} changes nothing.")
     return result
 
 

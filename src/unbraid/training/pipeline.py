@@ -90,7 +90,7 @@ def training(
         inputs = [Preprocessed(x, *side) for x, side in zip(task.arrays, sides, strict=False)]
         for each in inputs:
             if ((sample := each.sample(plan.split.train, plan.recipe.seed)) == sample[0]).all():
-                raise InputError("Every row of X is the same, so there is nothing to learn.")
+                raise InputError("Every row of the data is the same, so there is nothing to learn.")
         yield Context(task, run, plan.split, plan.recipe, inputs), kept
 
 
@@ -155,10 +155,12 @@ def fit_typicality(
         for side in sides:
             for span in spans(len(rows), side.format.batch_size):
                 x = side.format.tensor(side.array, rows[span])
+                n_channels = x.shape[1]
+                x = x.mean(1, keepdim=True) if side.format.is_image else x  # as a summary is
                 changed = change.apply(transformation.warp(x, generator), generator)
                 if change.camera:  # In a dark picture, a sensor's noise is much of the detail.
                     noise = torch.empty_like(changed).normal_(generator=generator)
-                    changed = changed + _SENSOR_NOISE * noise
+                    changed = changed + _SENSOR_NOISE / n_channels**0.5 * noise
                 found += [summary(each, side.backbone.scaling) for each in (x, changed)]
         return torch.cat(found) if found else torch.empty(0)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from unbraid.data import Augmentation, InputFormat
 from unbraid.data.inputs import MIN_PHOTOGRAPH_SIDE
-from unbraid.errors import InputError, check_choice, check_count, check_number, listing
+from unbraid.errors import InputError, argument, check_choice, check_count, check_number, listing
 from unbraid.features import Features, FirstLayer, LayerRecipe, layer_for
 from unbraid.features.stages import FrozenStripes
 from unbraid.machines.units import VISIBLE_UNITS
@@ -52,7 +52,9 @@ def choose_layer(
     if layer is FrozenStripes and has_descriptors and input_format.is_picture:
         return layer_for(trained)  # The stripes are then a descriptor.
     if not (input_format.is_image or layer.takes_vectors):
-        raise InputError(f"features={features!r} needs images, and X holds vectors.")
+        raise InputError(
+            f"{argument('features', features)} needs images, and the data holds vectors."
+        )
     return layer
 
 
@@ -87,7 +89,10 @@ def make_recipe(
     units = chosen.get("visible", "gaussian")
     check_choice("kind of visible unit", units, VISIBLE_UNITS)
     if units == "binary" and not layer.can_be_binary:
-        raise InputError("visible='binary' needs features='pixels' or features='rbm'.")
+        raise InputError(
+            f"{argument('visible', 'binary')} needs {argument('features', 'pixels')} or "
+            f"{argument('features', 'rbm')}."
+        )
     noise = check_number("noise", chosen["noise"])
     if "noise" not in given:
         lengths = [
@@ -132,7 +137,9 @@ def check_unwarped(layer: type[FirstLayer], change: Augmentation) -> None:
 
 def check_terms(weights: object, terms: Sequence[str]) -> None:
     if not isinstance(weights, Mapping):
-        raise InputError(f"objectives must map names from {listing(terms)} to weights.")
+        raise InputError(
+            f"{argument('objectives')} must map names from {listing(terms)} to weights."
+        )
     for term in weights:
         check_choice("objective", term, terms)
 
@@ -171,5 +178,7 @@ def _augmentation(
     amounts: dict[str, Any] = defaults.AUGMENTATION | {"camera": float(has_camera)} | changes
     augmentation = Augmentation(**amounts)
     if augmentation != Augmentation() and not is_image:
-        raise InputError("augment moves pixels about, but X holds vectors. Leave it out.")
+        raise InputError(
+            f"{argument('augment')} moves pixels about, but the data holds vectors. Leave it out."
+        )
     return augmentation

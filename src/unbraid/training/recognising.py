@@ -12,7 +12,7 @@ from unbraid.data.factors import Rows
 from unbraid.machines.warps import Values
 from unbraid.metrics import Calibration, Comparisons, Table, calibrate, sample_rows
 from unbraid.metrics.comparisons import non_matches
-from unbraid.metrics.naming import Rivals, dealt, foretell
+from unbraid.metrics.naming import Cohort, Rivals, dealt, foretell
 from unbraid.models.keypoints import Keypoints, KeypointSettings, Points
 from unbraid.training.keypoints import fit_keypoints
 from unbraid.training.readout import Readout
@@ -24,8 +24,10 @@ _SOLVED = 0.9  # of first candidates. Past it, points could add little, and are 
 _MATCHED_IN_FULL = 20  # for each picture
 _CALIBRATING_PAIRS = 1500
 # The weights of the codes that are tried, in spreads of the points' evidence. The usual one is
-# first, and another must do better by a margin, since held-out subjects are few.
-_WEIGHTS, _MARGIN = (0.25, 0.1, 0.5, 1.0, 2.0), 0.04
+# first. Another must name more by a margin, which grows with the logarithm of their ratio, and
+# falls with the root of the number of held-out subjects.
+_WEIGHTS, _MARGIN = (0.25, 0.1, 0.5, 1.0, 2.0), 0.2
+_LEAST_GAIN = 0.04  # in first candidates, for which points are worth their time
 _TELLING_SUBJECTS = 4
 
 
@@ -119,17 +121,20 @@ def _with_keypoints(
         tried = [fitted.with_settings(code_weight=unit * weight) for weight in _WEIGHTS]
         codes, best = table(*halves), 0
         joint = [foretell(each.score(codes, both[new]), subject, *halves) for each in tried]
+        count = len(np.unique(subject.sets[held]))
         if _is_telling(subject, held):
             firsts = np.array([each.first_candidate for each in joint])
-            best = int(np.argmax(firsts - _MARGIN * (np.arange(len(tried)) > 0)))
-            gain = max(firsts[best] - _MARGIN, whole.first_candidate) - alone.first_candidate
+            margins = _MARGIN * np.abs(np.log(_WEIGHTS) - np.log(_WEIGHTS[0])) / count**0.5
+            best = int(np.argmax(firsts - margins))
+            gain = max(firsts[best] - _LEAST_GAIN, whole.first_candidate) - alone.first_candidate
             if gain < 0 and not earlier:
                 return Recognition(None, readout)
-        count = len(np.unique(subject.sets[held]))
         share = 1 if _WEIGHTS[best] >= 1 else count / (count + _TELLING_SUBJECTS)
         forecast = whole.moved(share, foretell(both[new], subject, *halves), joint[best])
-        rivals = Rivals.of(tried[best].score(table(a, b), both), subject, a, b)
-        keypoints, readout = tried[best], replace(readout, forecast=forecast, rivals=rivals)
+        keypoints = tried[best]
+        scores, cohort = keypoints.score(table(a, b), both), Cohort(keypoints.usual_score)
+        rivals = Rivals.of(scores, subject, a, b, cohort)
+        readout = replace(readout, forecast=forecast, rivals=rivals)
     if subject and pairs and pairs.usable:
         scores = keypoints.score(_scores(pairs, table), evidence(*pairs[:2]))
         own = readout.calibration[task.subject]

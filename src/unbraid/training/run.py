@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from torch import nn
 
 from unbraid.data import Factor
-from unbraid.errors import DivergenceError, InputError, check_number, listing
+from unbraid.errors import DivergenceError, InputError, argument, check_number, listing
 from unbraid.io.blocks import blocks
 from unbraid.storage import check_writable
 from unbraid.training import (
@@ -67,7 +67,9 @@ class Run(NamedTuple):
         try:
             seed = int(check_random_state(random_state).randint(2**31 - 1))
         except ValueError as error:
-            raise InputError(f"Cannot use random_state={random_state!r}: {error}") from error
+            raise InputError(
+                f"Cannot use {argument('random_state', random_state)}: {error}"
+            ) from error
         world, files = current_world(), None
         seed = world.all_gather(seed)[0]
         if checkpoint is not None:

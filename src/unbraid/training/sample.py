@@ -11,12 +11,14 @@ from torch import Tensor
 
 from unbraid.data import Factor
 from unbraid.data.factors import UNKNOWN, Rows
-from unbraid.io.blocks import Array, ArrayBuilder, rows_per_block, spans, take
+from unbraid.io.blocks import Array, ArrayBuilder, images_per_batch, rows_per_block, spans, take
 from unbraid.machines.gaussian import Affine
 from unbraid.metrics import sample_rows
 from unbraid.metrics.comparisons import at_most
 from unbraid.models import Encoder
-from unbraid.models.coder import Sources
+from unbraid.models.coder import VISIBLE
+from unbraid.training.devices import without_tf32
+from unbraid.training.run import Run
 from unbraid.training.task import Context
 
 _ROWS = (4000, 1500)  # of the training and the held-out ones. A subject keeps four or more.
@@ -48,33 +50,22 @@ class Sample(NamedTuple):
         return np.flatnonzero(np.isin(self.rows[: None if copies else self.n_originals], rows))
 
     @torch.no_grad()
-    def features(self, network: Encoder, context: Context) -> dict[str, Array]:
-        """The descriptors, or without any the visible units."""
-        run, builders = context.run, dict[str, ArrayBuilder]()
+    @without_tf32()
+    def described(self, network: Encoder, context: Context) -> "Described":
+        def work(span: slice) -> list[Array]:
+            inputs = self._inputs(context, span)
+            described, *others = network.describe(inputs, context.run.bfloat16)
+            return [each.numpy(force=True) for each in (*others, *described.values())]
 
-        def work(span: slice) -> dict[str, Tensor]:
-            scaled = self._scaled(network, context, span)
-            found = network.describe(scaled, run.bfloat16)
-            found = found or network.sources(scaled, {}, run.bfloat16).features
-            return {name: each.cpu() for name, each in found.items()}
-
-        for part in run.world.map(work, [*self._spans(context)]):
-            for name, each in part.items():
-                builders.setdefault(name, ArrayBuilder(len(self.rows), spill=True))
-                builders[name].add(each.numpy())
-        return {name: builder.finish() for name, builder in builders.items()}
-
-    @torch.no_grad()
-    def sources(self, network: Encoder, context: Context, features: dict[str, Tensor]) -> Sources:
-        """On the CPU. ``features`` are the entries' components."""
-
-        def work(span: slice) -> list[Tensor]:
-            found = network.sources(self._scaled(network, context, span), {}, context.run.bfloat16)
-            return [each.cpu() for each in (found.levels, *found.posteriors.values())]
-
-        parts = context.run.world.map(work, [*self._spans(context)])
-        levels, *posteriors = map(torch.cat, zip(*parts, strict=True))
-        return Sources(features, levels, dict(zip(network.sizes, posteriors, strict=True)))
+        builders = [
+            ArrayBuilder(len(self.rows), spill=True) for _ in range(2 + len(network.descriptors))
+        ]
+        for parts in context.run.world.map(work, [*self._spans(context)]):
+            for builder, part in zip(builders, parts, strict=True):
+                builder.add(part)
+        levels, preprocessed, *descriptors = (builder.finish() for builder in builders)
+        named = dict(zip(network.descriptors, descriptors, strict=True))
+        return Described(named, torch.tensor(levels), preprocessed)
 
     def _spans(self, context: Context) -> Iterator[slice]:
         size, first = context.task.formats[0].batch_size, self.n_originals
@@ -82,14 +73,36 @@ class Sample(NamedTuple):
         for span in spans(len(self.rows) - first, size):
             yield slice(first + span.start, first + span.stop)
 
-    def _scaled(self, network: Encoder, context: Context, span: slice) -> Tensor:
+    def _inputs(self, context: Context, span: slice) -> Tensor:
         inputs, change = context.task.pictures(self.rows[span]), context.recipe.augmentation
         if span.start >= self.n_originals:
             generator = torch.Generator().manual_seed(context.recipe.seed + span.start)
             change = replace(change, camera=_CAMERA * change.camera)
-            inputs = change.retake(inputs.float(), generator)
-        scaled: Tensor = network.scaling(inputs)
-        return scaled
+            inputs = change.retake(inputs, generator)
+        return inputs
+
+
+class Described(NamedTuple):
+    """What `Encoder.describe` gives for a sample's entries, on disk if it is much."""
+
+    descriptors: dict[str, Array]
+    levels: Tensor
+    preprocessed: Array
+
+    @torch.no_grad()
+    @without_tf32()
+    def trained(self, network: Encoder, run: Run) -> tuple[dict[str, Array], dict[str, Tensor]]:
+        """The descriptors, or without any the visible units; and the posteriors, on the CPU."""
+
+        def work(span: slice) -> list[Tensor]:
+            visible = network.visible(torch.tensor(take(self.preprocessed, span)).to(run.device))
+            return [each.cpu() for each in (visible, *network.posteriors(visible).values())]
+
+        size = images_per_batch(self.preprocessed.shape[1:])
+        parts = run.world.map(work, spans(len(self.levels), size))
+        visible, *posteriors = map(torch.cat, zip(*parts, strict=True))
+        named = dict(zip(network.sizes, posteriors, strict=True))
+        return self.descriptors or {VISIBLE: visible.numpy()}, named
 
 
 def principal_components(features: Array, rows: Rows) -> Affine:

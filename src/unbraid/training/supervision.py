@@ -9,7 +9,7 @@ from unbraid.data import Dataset, Factor, Inputs, label_table, make_factors, pai
 from unbraid.data.encounters import separate_encounters, with_encounters
 from unbraid.data.factors import named_alike
 from unbraid.data.photographs import Photographs
-from unbraid.errors import InputError, InputWarning, check_choice, check_count, listing
+from unbraid.errors import InputError, InputWarning, argument, check_choice, check_count, listing
 from unbraid.io.labels import check_placeholders
 from unbraid.training.defaults import OTHER_UNITS, SUBJECT_UNITS
 
@@ -59,7 +59,9 @@ def supervise(
     """Check the labels and pairs against the ``groups`` and ``subject`` arguments."""
     named = isinstance(groups, Mapping) and groups and all(isinstance(g, str) for g in groups)
     if groups is not None and not named:
-        raise InputError(f"groups must map names to sizes, like {{'pose': 30}}; got {groups!r}.")
+        raise InputError(
+            f"{argument('groups')} must map names to sizes, like {{'pose': 30}}; got {groups!r}."
+        )
     continuous, nuisances = _names("continuous", continuous), _names("nuisance", nuisance)
     default_name = next(iter(nuisances), subject or next(iter(groups or [UNNAMED_FACTOR])))
     columns, tables = known_about(X, y, pairs, n_rows, default_name)
@@ -74,9 +76,9 @@ def supervise(
             check_choice("factor in the pairs:", name, groups)
         columns = {name: column for name, column in columns.items() if name in groups}
 
-    for argument, names in (("continuous", continuous), ("nuisance", nuisances)):
+    for role, names in (("continuous", continuous), ("nuisance", nuisances)):
         for name in names:
-            check_choice(f"labelled factor in {argument}:", name, columns)
+            check_choice(f"labelled factor in {argument(role)}:", name, columns)
     if subject in nuisances:
         raise InputError(f"{subject!r} cannot be both the subject and a nuisance.")
     factors = make_factors(columns, tables, n_rows, continuous)
@@ -150,5 +152,7 @@ def _check_names(factors: list[str], groups: Mapping[str, object]) -> None:
                 f"Unknown factor {group!r} in groups. The data has {listing(factors)}."
             )
     if unused:
-        message = f"groups leaves out {listing(unused)}, so those labels are not used."
+        message = (
+            f"{argument('groups')} leaves out {listing(unused)}, so those labels are not used."
+        )
         warnings.warn(message, InputWarning, stacklevel=4)
