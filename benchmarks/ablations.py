@@ -1,12 +1,13 @@
 """What each part of the Disentangler is worth, and Tables 2 to 6 of Reed et al., on fold 0.
 
-python -m benchmarks.ablations [parts machine layers pose expression interactions] [--out DIR]
+python -m benchmarks.ablations [parts machine pose expression interactions causes]
 """
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,8 +20,9 @@ from benchmarks.tables import print_headings, print_row
 from unbraid import RBM, Dataset, Disentangler
 from unbraid.data import Augmentation
 from unbraid.features import conv
+from unbraid.machines import disentangling
 
-VISION_MODEL = "facebook/dinov2-small"
+SEEDS = range(3)
 PAPER_STEPS = 800
 
 
@@ -114,15 +116,6 @@ def _as_pairs(data: Dataset) -> Dataset:
     return replace(data, labels=data.labels[[]], pairs=pairs)
 
 
-def layers(out: Path) -> None:
-    task = datasets.split(datasets.london(), 0)
-    print_headings("First layer", *headings("pose"), "Cosine of the layer", "Fit")
-    for features in ("pixels", "rbm", "omp", VISION_MODEL):
-        model, seconds = models.timed_fit(task.train, features=features)
-        alone = baselines.subject_auroc(task.test, baselines.first_layer(model)(task.test.images))
-        print_separation(f"`{features}`", model, task, f"{alone:.3f}", f"{seconds:.0f} s")
-
-
 def strategies(factor: str, features: str, out: Path) -> None:
     """Tables 2 and 4, or 3 and 5: the paper's ways to train, on its first layer for that task."""
     data = datasets.london().with_factors(["identity", factor])
@@ -161,15 +154,38 @@ def interactions(out: Path) -> None:
         "Pose and jitter": datasets.jittered(one_light),
         "Pose, jitter and light": datasets.jittered(pie),
     }
-    print_headings("PIE", "AUROC, two-way", "three-way", "Pose, two-way", "three-way")
+    print_headings("PIE", "Model", *_TABLE_6)
     for name, data in sets.items():
-        task = datasets.split(data.with_factors(["identity", "pose"]), 0)
-        settings = {"preset": "paper", "features": "rbm", "max_steps": 1500}
-        found = [
-            codes.separation(models.timed_fit(task.train, three_way=way, **settings)[0], task)
-            for way in (False, True)
-        ]
-        print_row(name, *(f"{f['auroc']:.3f}" for f in found), *(f"{f['own']:.1%}" for f in found))
+        print_row(name, "Two-way", *_over_seeds(data, three_way=False))
+        print_row("", "Three-way", *_over_seeds(data))
+
+
+def causes(out: Path) -> None:
+    """Why the three-way machine loses on the last of those sets."""
+    data = datasets.jittered(datasets.pie())
+    print_headings("Three-way, but with", *_TABLE_6)
+    with patch.object(disentangling, "_INITIAL_FACTOR_GAIN", 0.03):
+        print_row("First factors a tenth as large", *_over_seeds(data))
+    for name, settings in {
+        "32 factors, for 256": {"n_factors": 32},
+        "5 Gibbs steps, for 1": {"gibbs_steps": 5},
+        "500 steps, for 1,500": {"max_steps": 500},
+    }.items():
+        print_row(name, *_over_seeds(data, **settings))
+
+
+_TABLE_6 = ("AUROC, new people", "AUROC, training people", "Pose")
+
+
+def _over_seeds(data: Dataset, **settings: Any) -> list[str]:
+    train, test = task = datasets.split(data.with_factors(["identity", "pose"]), 0)
+    settings, found = {"preset": "paper", "features": "rbm", "max_steps": 1500} | settings, []
+    for seed in SEEDS:
+        model = Disentangler(random_state=seed, **settings).fit(train)
+        parts = test, train[:: 1 + len(train) // 1500]
+        areas = [baselines.subject_auroc(x, model.encode(x)["identity"]) for x in parts]
+        found.append([*areas, codes.probe(task, *(model.encode(x)["pose"] for x in task), "pose")])
+    return [f"{x.mean():.3f} ± {x.std(ddof=1):.3f}" for x in np.transpose(found)]
 
 
 if __name__ == "__main__":
@@ -178,9 +194,9 @@ if __name__ == "__main__":
         {
             "parts": parts,
             "machine": machine,
-            "layers": layers,
             "pose": partial(strategies, "pose", "rbm"),
             "expression": partial(strategies, "expression", "omp"),
             "interactions": interactions,
+            "causes": causes,
         },
     )

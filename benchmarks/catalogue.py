@@ -74,7 +74,7 @@ def naming(index: Index, who: np.ndarray, held: np.ndarray, asked: np.ndarray) -
     subjects, truth = torch.from_numpy(subjects), who[asked]
     owners = Owners.of(subjects)
     open_set, known = OpenSet.fit(gallery, owners, subjects < 0), np.isin(truth, labels)
-    found = open_set.scorer.candidates(gallery, owners, queries, N_CANDIDATES)
+    found = open_set.candidates(gallery, owners, queries, N_CANDIDATES)
     ours = found.scores[:, 0].numpy(), labels[found.subjects[:, 0]] == truth
     scores, rows = gallery.search(queries, 1)
     best_hit = scores[:, 0].numpy(), who[held][rows[:, 0]] == truth
@@ -168,7 +168,7 @@ def speed(out: Path) -> None:
     model = fitted("pku_reid", Disentangler, 0, split(data, 0).train, out)
     print_row("1,000 images", *timings(model, data[:1000], data[1000:]))
     model = Disentangler(random_state=0).fit(datasets.device_vectors())
-    for size in (1000, 100_000, 1_000_000):
+    for size in (1000, 100_000):
         data = datasets.device_vectors(size // 10)
         asked = np.arange(len(data)) % 12 >= 10
         print_row(f"{size:,} vectors", *timings(model, data[~asked], data[asked]))

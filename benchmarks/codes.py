@@ -6,9 +6,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks import baselines, swaps
+from benchmarks import baselines
 from benchmarks.datasets import Task
-from unbraid import Dataset, Disentangler
+from unbraid import Disentangler
 
 MAX_PROBE_ROWS = 2000
 
@@ -57,8 +57,3 @@ def separation(model: Disentangler, task: Task, factor: str | None = None) -> di
         "other auroc": baselines.subject_auroc(task.test, test[other]),
         "subject leak": leak(task, train[other], test[other], subject),
     }
-
-
-def swapped(model: Disentangler, test: Dataset, chosen: swaps.Trials) -> np.ndarray:
-    conditions = list(test.labels.columns[1:])
-    return model.swap(test.images[chosen.source], test.images[chosen.donor], conditions)

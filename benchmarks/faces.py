@@ -1,6 +1,6 @@
-"""The defaults on four face sets, over five folds, beside the baselines.
+"""The defaults on two face sets, over five folds, beside the baselines.
 
-python -m benchmarks.faces [london pie jitter yale] [--folds 0 1 ...] [--out DIR]
+python -m benchmarks.faces [london yale] [--folds 0 1 ...] [--out DIR]
 """
 
 from pathlib import Path
@@ -16,10 +16,7 @@ from unbraid import Matcher
 from unbraid.data import Augmentation
 from unbraid.metrics import auroc, retrieval, roc
 
-SETS = dict.fromkeys(["london", "pie", "jitter", "yale"], range(datasets.FOLDS))
-MATCHED = ("london", "pie")  # These also get a Matcher.
-# Where the convolutional net did better on fold 0 with each image standardised; jitter follows PIE.
-STANDARDISED = ("pie", "jitter")
+SETS = dict.fromkeys(["london", "yale"], range(datasets.FOLDS))
 STYLES = {"Equal": ".1%", "True": ".1%", "Seconds": ".0f"}
 
 
@@ -28,7 +25,7 @@ def measure(name: str, fold: int, out: Path) -> Figures:
     (train, test), figures = task, {}
     augmentation = Augmentation(**model.settings_["augmentation"])
     nets = (
-        baselines.convolutional(train, augmentation, time, standardised=name in STANDARDISED)
+        baselines.convolutional(train, augmentation, time, standardised=False)
         for time in (seconds / 2, seconds)  # On a small set, longer training can do worse.
     )
     embeddings = {
@@ -52,7 +49,7 @@ def measure(name: str, fold: int, out: Path) -> Figures:
             figures[f"Equal error, {method}"] = curve.equal_error_rate
             figures[f"True accepts at 1%, {method}"] = curve.true_accepts_at_1_percent
             figures[f"MAP@R, {method}"] = retrieval(found, factor).map_at_r
-    if name in MATCHED:
+    if name == "london":
         matcher, upper = Matcher(random_state=0).fit(train), np.triu_indices(len(test), 1)
         for title, part in (("AUROC", test), ("Retaken AUROC", again)):
             figures[f"{title}, Matcher"] = auroc(matcher.pairwise(part)[upper], same)

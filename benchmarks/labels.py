@@ -5,7 +5,6 @@ python -m benchmarks.labels [london pie] [--folds 0 1 ...] [--out DIR]
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,8 @@ def measure(name: str, fold: int, out: Path) -> Figures:
     (train, test), default, _ = models.default(name, fold, out)
     figures = {}
 
-    def fit(data: Dataset, **settings: Any) -> Disentangler:
-        return models.timed_fit(data, drawing_steps=0, **settings)[0]
+    def fit(data: Dataset) -> Disentangler:
+        return models.timed_fit(data, drawing_steps=0)[0]
 
     for share in SHARES:
         data, kept = partly_labelled(train, share)
@@ -44,13 +43,10 @@ def measure(name: str, fold: int, out: Path) -> Figures:
         )
         areas = [baselines.subject_auroc(test, net(test.images)) for net in nets]
         figures[f"{share:.0%}, net"] = max(areas)
-        objective = model.settings_["objective"]
-        terms = {"swap": objective["swap"], **objective["per_group"]}
-        for method, each in {
-            "Disentangler": model,
-            "no likelihood": fit(data, objectives=terms),
-            "no three-way term": fit(data, three_way=False),
-        }.items():
+        fitted = {"Disentangler": model}
+        if share < 1:
+            fitted["on the labelled alone"] = fit(train[kept])
+        for method, each in fitted.items():
             found = each.encode(test)["identity"]
             figures[f"{share:.0%}, {method}"] = baselines.subject_auroc(test, found)
     return figures

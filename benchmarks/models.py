@@ -16,7 +16,6 @@ SETS = {
     "london": datasets.london,
     "london_colour": datasets.london_colour,
     "pie": datasets.pie,
-    "jitter": lambda: datasets.jittered(datasets.pie()),
     "yale": datasets.yale_b,
     "cars": datasets.cars,
 }

@@ -1,6 +1,6 @@
 """Real photographs: the default and the pretrained first layer, beside two rivals.
 
-python -m benchmarks.photographs [pku orl london cars] [--folds 0 1 ...] [--out DIR]
+python -m benchmarks.photographs [pku london cars] [--folds 0 1 ...] [--out DIR]
 """
 
 from dataclasses import replace
@@ -22,14 +22,13 @@ from unbraid.features.stages import Stripes
 from unbraid.imaging import reduced_shape, resize
 from unbraid.metrics import roc
 
-# Each set's task, and the factor that mAP goes across. ORL has none, and is scored by AUROC.
+# Each set's task, and the factor that mAP goes across.
 SETS = {
     "pku": (lambda fold: datasets.split(datasets.pku(), fold, 3), "camera"),
-    "orl": (datasets.orl, None),
     "london": (lambda fold: datasets.split(datasets.london_colour(), fold), "pose"),
     "cars": (lambda fold: datasets.split(datasets.cars(), fold), "azimuth"),
 }
-FOLDS = {"pku": range(3), "orl": range(4), "london": range(datasets.FOLDS), "cars": [0]}
+FOLDS = {"pku": range(3), "london": range(datasets.FOLDS), "cars": [0]}
 _SECONDS = 60  # at least, for the net, however soon our fit ends
 
 
@@ -65,8 +64,6 @@ def measure(name: str, fold: int, out: Path) -> Figures:
     figures = {}
 
     def score(found: np.ndarray) -> float:
-        if across is None:
-            return baselines.subject_auroc(test, found)
         return baselines.map_across(found, subjects, test.labels[across])
 
     def record(method: str, found: list[np.ndarray]) -> None:
@@ -77,10 +74,7 @@ def measure(name: str, fold: int, out: Path) -> Figures:
         encoded = [model.encode(part)[task.subject] for part in (train, *both)]
         record(f"Disentangler, `{features}`", encoded[1:])
         figures[f"Its seconds, `{features}`"] = seconds
-        if across:
-            figures[f"Its leak of the factor, `{features}`"] = codes.leak(
-                task, *encoded[:2], across
-            )
+        figures[f"Its leak of the factor, `{features}`"] = codes.leak(task, *encoded[:2], across)
     scores, same = baselines.all_pairs(encoded[2], subjects)
     figures["Its true accepts at 1%, retaken"] = roc(scores, same).true_accepts_at_1_percent
     passed = (

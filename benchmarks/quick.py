@@ -20,7 +20,6 @@ JOBS = [
     "ablations pose",
     "nuisance london",
     "photographs pku --folds 0",
-    "sizes few",
     "matching expression",
     "relations morphlets",
     "catalogue twins",
@@ -36,6 +35,7 @@ LEFT_OUT = [
     "rotated_mnist",
     "search",
     "speed",
+    "swaps",
     "unaligned",
 ]
 

@@ -30,16 +30,16 @@ SIDE_BY_SIDE = [
     *(f"nuisance {name}" for name in ("cells", "london", "digits", "cars")),
     "edits cars",
     "angles",
+    "swaps",
     "robustness",
     *(f"unaligned {name}" for name in ("cowfaces", "grocery", "nyala", "rivals")),
     *(f"unaligned {name}" for name in ("pretrained", "unlabelled", "daily")),
-    "sizes",
-    *(f"faces {name}" for name in ("pie", "yale", "jitter")),
+    "faces yale",
     *(f"edits {name}" for name in ("pie", "yale")),
     *(f"labels {name}" for name in ("london", "pie")),
     *(f"leaks {name}" for name in ("london", "pie", "yale")),
-    *(f"photographs {name}" for name in ("pku", "orl", "london", "cars")),
-    *(f"ablations {name}" for name in ("parts", "layers", "machine", "interactions")),
+    *(f"photographs {name}" for name in ("pku", "london", "cars")),
+    *(f"ablations {name}" for name in ("parts", "machine", "interactions", "causes")),
     *(f"ablations {name}" for name in ("pose", "expression")),
     *(f"matching {name}" for name in ("affine", "london", "expression", "lfw", "pie", "digits")),
     "relations",
@@ -47,12 +47,12 @@ SIDE_BY_SIDE = [
     "generating",
     "rotated_mnist",
     "lfw",
-    *(f"speed {name}" for name in ("precision", "race", "whole")),
+    *(f"speed {name}" for name in ("precision", "race")),
     "catalogue speed",
 ]
 # These are timed by the clock, so each has the machine to itself.
-ALONE = ["search", "unaligned speed", "speed editing"]
-ON_EVERY_CORE = [f"speed {name}" for name in ("ratios", "shares", "start-up", "processes", "scale")]
+ALONE = ["search", "unaligned speed", "unaligned large", "speed photographs", "speed release"]
+ON_EVERY_CORE = [f"speed {name}" for name in ("busy", "ratios", "start-up", "processes", "scale")]
 JOBS = [*SIDE_BY_SIDE, *ALONE, *ON_EVERY_CORE]
 
 

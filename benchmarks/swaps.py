@@ -1,6 +1,9 @@
-"""How swapped pictures of new subjects compare with real ones, and the simple ways to draw them."""
+"""How swapped pictures of new subjects compare with real ones.
 
-from collections.abc import Callable
+python -m benchmarks.swaps [letters]
+"""
+
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +11,12 @@ import pandas as pd
 from scipy import ndimage
 
 from benchmarks.datasets import Task, subject_numbers
-from unbraid import Dataset
+from benchmarks.running import run_parts
+from benchmarks.tables import print_headings, print_row
+from unbraid import Dataset, Disentangler
+from unbraid.io.letters import NEW_TYPEFACES
+from unbraid.io.letters import letters as drawn_letters
 from unbraid.metrics import unit_rows
-
-RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 
 class Trials(NamedTuple):
@@ -63,36 +68,6 @@ def quality(task: Task, chosen: Trials, drawn: np.ndarray) -> Quality:
     return Quality(errors[0] / errors[1], identity, detail[0] / detail[1])
 
 
-def ridge(task: Task, chosen: Trials) -> np.ndarray:
-    """A linear map for each pair of conditions, told both, at the penalty that scores best.
-
-    The penalty is chosen on the test subjects, which favours this baseline.
-    """
-    draw = _ridge_maps(task, chosen)
-    return min(map(draw, RIDGES), key=lambda drawn: quality(task, chosen, drawn).error)
-
-
-def _ridge_maps(task: Task, chosen: Trials) -> Callable[[float], np.ndarray]:
-    train, test = (_standard(part.images) for part in task)
-    rows = pd.DataFrame({"who": subject_numbers(task.train), "how": conditions(task.train)})
-    rows = rows.reset_index().pivot_table("index", "who", "how", aggfunc="first")
-    how = conditions(task.test).to_numpy()
-    groups = pd.DataFrame({"from": how[chosen.source], "to": how[chosen.target]})
-
-    def draw(penalty: float) -> np.ndarray:
-        drawn = np.empty((len(groups), train.shape[1]), dtype=np.float32)
-        for pair, members in groups.groupby(["from", "to"]).indices.items():
-            x, y = train[rows[list(pair)].dropna().to_numpy(int).T]
-            centred = x - x.mean(0)
-            gram = centred @ centred.T
-            gram += penalty * gram.trace() / len(x) * np.eye(len(x))
-            weights = np.linalg.solve(gram, centred @ (test[chosen.source[members]] - x.mean(0)).T)
-            drawn[members] = y.mean(0) + weights.T @ (y - y.mean(0))
-        return drawn.reshape(-1, *task.test.images.shape[1:])
-
-    return draw
-
-
 def _standard(images: np.ndarray) -> np.ndarray:
     """Rows of zero mean and unit length."""
     rows = images.reshape(len(images), -1).astype(np.float32)
@@ -102,3 +77,25 @@ def _standard(images: np.ndarray) -> np.ndarray:
 def _detail(images: np.ndarray) -> float:
     fine = images - ndimage.gaussian_filter(images, 1, axes=(1, 2))
     return np.linalg.norm(fine.reshape(len(fine), -1), axis=1).mean()
+
+
+def letters(out: Path) -> None:
+    """The demo's model, on the typefaces that it never saw."""
+    data = drawn_letters().with_factors(["typeface", "letter", "rotation"])
+    is_new = data.labels.typeface.isin(NEW_TYPEFACES).to_numpy()
+    model = Disentangler(subject="typeface", keep_intensity=True, random_state=0)
+    model, test = model.fit(data[~is_new]), data[is_new]
+    print_headings("Swapped", "Swap error", "Swap identity", "Sharpness")
+    for first, second in (("rotation", "letter"), ("letter", "rotation")):
+        found = []
+        for value in test.labels[second].unique():
+            parts = (x[(x.labels[second] == value).to_numpy()] for x in (data[~is_new], test))
+            task = Task(*(x.with_factors(["typeface", first]) for x in parts))
+            chosen, images = trials(task.test), task.test.images
+            drawn = model.swap(images[chosen.source], images[chosen.donor], first)
+            found.append(quality(task, chosen, drawn))
+        print_row(f"The {first}", *(f"{each:.2f}" for each in np.mean(found, axis=0)))
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"letters": letters})

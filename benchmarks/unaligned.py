@@ -1,6 +1,7 @@
 """Naming animals and things in photographs that nobody aligned.
 
-python -m benchmarks.unaligned [cowfaces grocery nyala rivals pretrained unlabelled daily speed]
+python -m benchmarks.unaligned [cowfaces grocery nyala rivals pretrained unlabelled daily]
+python -m benchmarks.unaligned [speed large]
 """
 
 import functools
@@ -21,7 +22,10 @@ from benchmarks.running import run_parts
 from benchmarks.speed.timing import best_times
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Gallery
+from unbraid.catalogue.candidates import Owners, SubjectScorer
+from unbraid.catalogue.indexes import Index, index_of
 from unbraid.catalogue.loading import open_gallery
+from unbraid.catalogue.open_set import N_CANDIDATES
 from unbraid.io.decoding import at_area
 
 OCCASIONS = {"cowfaces": "date", "grocery": "source_split", "nyala": "encounter"}
@@ -202,9 +206,44 @@ def speed(out: Path) -> None:
     print_row(*(f"{1000 * each:.1f} ms" for each in times.values()))
 
 
+def large(out: Path) -> None:
+    """The cows among distractors, which are the training pictures' points dealt anew.
+
+    No warp fits those, so an exhaustive search of the cows alone is as good as one of all.
+    """
+    torch.set_num_threads(1), cv2.setNumThreads(1)
+    (train, test, halves), model = split("cowfaces", 1), fitted("cowfaces", 1, out)
+    held, asked, rng = test[halves == 0], test[halves == 1], np.random.default_rng(0)
+    keypoints, index = model.keypoints_of("identity"), index_of(model, "identity", held)
+    codes, points = keypoints.unpack(model.embed(train, "identity"))
+    queries = index.encode_queries(asked)
+    who = np.append(held.labels.identity, [None] * 20_000)
+
+    def first_right(index: Index, exhaustive: bool = False) -> str:
+        rows = index.search(queries, 1, exhaustive)[1][:, 0].numpy()
+        return f"{np.mean(who[rows] == asked.labels.identity):.1%}"
+
+    print_headings("Pictures", "`identify`, from a file", "Nearest picture right")
+    print_row(f"{len(held)}, exhaustively", "", first_right(index, exhaustive=True))
+    for size in (2000, 20_000):
+        count = size - len(index)
+        dealt = points[rng.integers(len(points), size=(count, 400)), np.arange(400)]
+        more = keypoints.pack(codes[rng.integers(len(codes), size=count)], dealt)
+        index = index.changed(None, torch.from_numpy(more))
+        subjects = np.append(datasets.subject_numbers(held), 99 + np.arange(size - len(held)) // 10)
+        owners = Owners.of(torch.from_numpy(subjects))
+        scorer = SubjectScorer.fit(index, owners.subjects)
+
+        def identify(index: Index = index, scorer=scorer, owners=owners) -> None:
+            for file in asked.files[:20]:
+                scorer.candidates(index, owners, index.encode_queries([file]), N_CANDIDATES)
+
+        seconds = best_times({"identify": identify}, 3)["identify"]
+        print_row(f"{size:,}", f"{50 * seconds:.0f} ms", first_right(index))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", unbraid.InputWarning)
     parts = {name: functools.partial(ours, name) for name in OCCASIONS}
-    run_parts(
-        __doc__, parts | {x.__name__: x for x in (rivals, pretrained, unlabelled, daily, speed)}
-    )
+    others = rivals, pretrained, unlabelled, daily, speed, large
+    run_parts(__doc__, parts | {each.__name__: each for each in others})

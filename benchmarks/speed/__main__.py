@@ -1,20 +1,20 @@
 """Speed and memory, as ratios within one run.
 
-python -m benchmarks.speed [ratios shares editing start-up precision race whole scale processes]
+python -m benchmarks.speed [release busy photographs start-up ratios precision race scale processes]
 """
 
 from benchmarks.running import run_parts
-from benchmarks.speed import quality, ratios, scale, shares, whole
+from benchmarks.speed import quality, ratios, scale, waits
 from benchmarks.speed.timing import describe_hardware
 
 PARTS = {
+    "release": waits.release,
+    "busy": waits.busy,
+    "photographs": waits.photographs,
     "ratios": ratios.ratios,
-    "shares": shares.shares,
-    "editing": shares.editing,
     "start-up": ratios.start_up,
     "precision": quality.precision,
     "race": quality.race,
-    "whole": whole.whole,
     "scale": scale.scale,
     "processes": scale.processes,
 }

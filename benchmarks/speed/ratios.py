@@ -45,18 +45,22 @@ def saving(ways: dict[str, Callable[[], object]]) -> str:
 
 
 def rbm(n_hidden: int, steps: int = 400) -> None:
-    """Whole fits of one pass, both by persistent CD on float32 digits."""
+    """By persistent CD on float32 digits. Three passes, less one, are the steps alone."""
     digits = unbraid.read(datasets.data_folder() / "mnist.npz").images.reshape(-1, 784)
     X, held_out = (part / np.float32(255) for part in (digits[: steps * BATCH], digits[-2000:]))
-    rival = BernoulliRBM(n_hidden, batch_size=BATCH, n_iter=1, random_state=0)
-    settings = {"persistent": True, "max_steps": steps, "device": str(DEVICE), "random_state": 0}
-    ours = {each: unbraid.RBM(n_hidden, precision=each, **settings) for each in PRECISIONS}
-    fits = {name: partial(model.fit, X) for name, model in ({"rival": rival} | ours).items()}
-    times = best_times(fits, rounds=4)
+    settings, fitted = {"persistent": True, "device": str(DEVICE), "random_state": 0}, {}
+    for n in (1, 3):
+        fitted["rival", n] = BernoulliRBM(n_hidden, batch_size=BATCH, n_iter=n, random_state=0)
+        for each in PRECISIONS:
+            fitted[each, n] = unbraid.RBM(n_hidden, precision=each, max_steps=n * steps, **settings)
+    whole = best_times({key: partial(model.fit, X) for key, model in fitted.items()}, rounds=2)
+    rival, *ours = (fitted[name, 3] for name in ("rival", *PRECISIONS))
     drawn = [expit(rival.transform(held_out) @ rival.components_ + rival.intercept_visible_)]
-    drawn += [model.inverse_transform(model.transform(held_out)) for model in ours.values()]
+    drawn += [model.inverse_transform(model.transform(held_out)) for model in ours]
     errors = ", ".join(f"{np.square(each - held_out).mean():.4f}" for each in drawn)
-    report(f"RBM step, 784×{n_hidden}", times, steps, f"Squared error {errors}")
+    times = {name: whole[name, 3] - whole[name, 1] for name in ("rival", *PRECISIONS)}
+    report(f"RBM step, 784×{n_hidden}", times, 2 * steps, f"Squared error {errors}")
+    report("Its whole fit of one pass", {name: whole[name, 1] for name in times})
 
 
 def reed(n_visible: int) -> DisentanglingMachine:

@@ -1,7 +1,6 @@
 """Whole commands on large data, and in several processes. Memory is read as Linux reports it."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,22 +12,21 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-import unbraid
 from benchmarks import synthetic
 from benchmarks.tables import print_headings, print_row
 
-SIZES = (100_000, 1_000_000)
+SIZES = (5000, 50_000)
 SHIFTS = [(down, right) for down in (-1, 1) for right in (-4, -2, 0, 2, 4)]
 # The default number of steps grows with the data, and would hide what the data itself costs.
+LABELLED = "images --pattern {subject}/{shift}.png"
 COMMANDS = {
-    "fit": "fit {data} {labels} --max-steps 300 --drawing-steps 0 --out model",
-    "encode": "encode model {data} --out codes.npz",
-    "index": "index model {data} --out gallery",
-    "evaluate": "evaluate model {data} {labels} --report report.html",
-}
-SOURCES = {
-    "Folder": {"data": "images", "labels": "--pattern {subject}/{shift}.png"},
-    "Array": {"data": "images.npy", "labels": "--labels labels.csv"},
+    "fit": f"fit {LABELLED} --max-steps 300 --drawing-steps 0 --out model",
+    "encode": "encode model images --out codes.npz",
+    "index": "index model images --out gallery",
+    "identify": "identify gallery images --out names.csv",
+    "cluster": "cluster model images --out groups.csv",
+    "audit": f"audit model {LABELLED} --report audit.html",
+    "evaluate": f"evaluate model {LABELLED} --report report.html",
 }
 # Not getrusage, whose peak starts from that of the parent.
 _WITH_PEAK = """
@@ -49,9 +47,7 @@ def write_data(folder: Path, n_images: int) -> None:
     digits, n_subjects = synthetic.digits()[0].astype(np.uint8), n_images // len(SHIFTS)
     subjects = np.concatenate([digits, digits.swapaxes(1, 2)])[:n_subjects]
     images = np.stack([np.roll(subjects, shift, (1, 2)) for shift in SHIFTS], axis=1)
-    np.save(folder / "images.npy", images.reshape(n_images, 28, 28))
     labels = pd.MultiIndex.from_product([range(n_subjects), [*"abcdefghij"]])
-    labels.to_frame(name=["subject", "shift"]).to_csv(folder / "labels.csv", index=False)
     for (subject, shift), image in zip(labels, images.reshape(-1, 28, 28), strict=True):
         (parent := folder / "images" / str(subject)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(parent / f"{shift}.png", compress_level=1)
@@ -80,10 +76,6 @@ def cost(command: str, folder: Path) -> Cost:
     return Cost(seconds, 1024 * int(kilobytes), (folder / command.split()[-1]).stat().st_size)
 
 
-def describe(model: Path) -> str:
-    return ", ".join(unbraid.load(model).descriptors_) or "no descriptor"
-
-
 def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
     headings = ("Time", "Ratio", "Peak memory, MB", "Its growth", "The result's growth")
     print_headings(f"{sizes[0]:,} images, and {sizes[1]:,}", *headings)
@@ -92,33 +84,26 @@ def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
         for folder, size in zip(folders, sizes, strict=True):
             folder.mkdir()
             write_data(folder, size)
-        for source, words in SOURCES.items():
-            for name, command in COMMANDS.items():
-                few, many = (cost(command.format(**words), folder) for folder in folders)
-                label = f"{source}, `{name}`"
-                if name == "fit":
-                    # A fit may drop its descriptor, so the other commands share one model.
-                    models = [folder / "model" for folder in folders]
-                    label += f" ({'; '.join(map(describe, models))})"
-                    shutil.copyfile(*models)
-                print_row(
-                    label,
-                    f"{few.seconds:.0f} s, {many.seconds:.0f} s",
-                    f"{many.seconds / few.seconds:.1f}×",
-                    f"{few.peak_bytes / 1e6:,.0f}, {many.peak_bytes / 1e6:,.0f}",
-                    f"{(many.peak_bytes - few.peak_bytes) / 1e6:,.0f}",
-                    f"{(many.result_bytes - few.result_bytes) / 1e6:z,.0f}",
-                )
+        for name, command in COMMANDS.items():
+            few, many = (cost(command, folder) for folder in folders)
+            print_row(
+                f"`{name}`",
+                f"{few.seconds:.0f} s, {many.seconds:.0f} s",
+                f"{many.seconds / few.seconds:.1f}×",
+                f"{few.peak_bytes / 1e6:,.0f}, {many.peak_bytes / 1e6:,.0f}",
+                f"{(many.peak_bytes - few.peak_bytes) / 1e6:,.0f}",
+                f"{(many.result_bytes - few.result_bytes) / 1e6:z,.0f}",
+            )
 
 
 def processes(_: Path) -> None:
     """Each process has one thread, as if it had a machine of that size to itself."""
-    print_headings(f"{SIZES[0]:,} files", "One process", "Two", "Speed-up")
+    print_headings(f"{SIZES[1]:,} files", "One process", "Two", "Speed-up")
     torchrun = "-m torch.distributed.run --standalone --nproc-per-node 2"
     with tempfile.TemporaryDirectory() as root:
-        write_data(Path(root), SIZES[0])
+        write_data(Path(root), SIZES[1])
         for name in ("fit", "encode", "index"):
-            command = COMMANDS[name].format(**SOURCES["Folder"])
+            command = COMMANDS[name]
             one, two = (
                 seconds_of(launcher.split(), command, Path(root), OMP_NUM_THREADS="1")
                 for launcher in ("-m unbraid", f"{torchrun} -m unbraid")
