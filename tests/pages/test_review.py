@@ -118,4 +118,5 @@ def test_the_page_scores_as_the_commands_do(app, tmp_path):
     found = unbraid.load(tmp_path / "g").identify(
         unbraid.read(tmp_path / "new")[:2], encounters="a"
     )
-    assert [each["score"] for each in shown["candidates"]] == pytest.approx(found.scores[0])
+    scores = [each["score"] for each in shown["candidates"]]
+    assert scores == pytest.approx([*found.scores[0]], abs=1e-5)

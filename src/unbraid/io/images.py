@@ -27,6 +27,7 @@ _FORMATS = (
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _ORIENTATION_TAG = 0x0112
+_DEEP_COLOUR = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
 _SIDEWAYS = (5, 6, 7, 8)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -47,6 +48,10 @@ class Opened:
 
     def __init__(self, image: Image.Image, file: IO[bytes] | None = None) -> None:
         self._image, self._file = image, file
+        # Several channels of 16 bits, of which Pillow keeps the top 8. It forgets the layout once
+        # it loads the pixels, which reading a PNG's EXIF makes it do.
+        layouts = [tile.args for tile in getattr(image, "tile", [])]
+        self.is_deep_colour = file is not None and any(each in _DEEP_COLOUR for each in layouts)
 
     @property
     def image(self) -> Image.Image:
@@ -84,13 +89,6 @@ class Opened:
     def is_deep(self) -> bool:
         """Whether its values are anything but bytes."""
         return self.image.mode.startswith(("I", "F")) or self.is_deep_colour
-
-    @cached_property
-    def is_deep_colour(self) -> bool:
-        """Whether it has several channels of 16 bits, of which Pillow keeps the top 8."""
-        layouts = [tile.args for tile in getattr(self.image, "tile", [])]
-        deep = ("RGB;16B", "RGBA;16B", "LA;16B", ("RGB", 65535))
-        return self._file is not None and any(layout in deep for layout in layouts)
 
     def reduce(self, factor: float) -> int:
         """Has a JPEG file decoded up to ``factor`` times smaller. Gives how many times it is."""
