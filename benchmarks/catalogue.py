@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 
 import unbraid
 from benchmarks import datasets, models
-from benchmarks.datasets import FOLDS, Task
+from benchmarks.datasets import Task
 from benchmarks.running import run_parts
 from benchmarks.speed.timing import best_times
 from benchmarks.tables import print_headings, print_row
@@ -30,14 +30,14 @@ from unbraid.catalogue.open_set import N_CANDIDATES, OpenSet
 from unbraid.metrics import unit_rows
 
 RATES = (0.05, 0.1)
-DRAWS = 60  # of who is enrolled, in each split
+SPLITS, DRAWS = 3, 60  # of the subjects, and in each of who is enrolled
 MOST_ENROLLED, MOST_QUERIES = 8, 600
 SETS = {
     "pku_reid": lambda: unbraid.read(datasets.data_folder() / "pku_reid.npz"),
     "cars3d": datasets.cars,
     "orl": lambda: unbraid.read(datasets.data_folder() / "raw" / "att_faces"),
 }
-RUNS = [*((name, Disentangler) for name in SETS), ("pku_reid", Matcher), ("orl", Matcher)]
+RUNS = [*((name, Disentangler) for name in SETS), ("pku_reid", Matcher)]
 Model = Disentangler | Matcher
 
 
@@ -118,7 +118,7 @@ def quality(out: Path) -> None:
     named, grouped, audited = (defaultdict(list) for _ in range(3))
     for name, kind in RUNS:
         data, run = SETS[name](), f"`{name}`, {kind.__name__}"
-        for seed in range(FOLDS):
+        for seed in range(SPLITS):
             train, test = split(data, seed)
             model, rng = fitted(name, kind, seed, train, out), np.random.default_rng(seed)
             X, who = model.as_array(test), datasets.subject_numbers(test, "identity")
