@@ -1,6 +1,6 @@
-"""Missing values, and the likelihood of an RBM.
+"""Samples, missing values, and the likelihood of an RBM.
 
-python -m benchmarks.generating [cells faces digits]
+python -m benchmarks.generating [samples cells faces digits]
 """
 
 import warnings
@@ -9,16 +9,34 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import euclidean_distances, roc_auc_score
 
-from benchmarks import datasets
+from benchmarks import datasets, judge, models
 from benchmarks.nuisance import shares
 from benchmarks.running import run_parts
 from benchmarks.tables import print_headings, print_row
 from unbraid import RBM, Disentangler
 from unbraid.machines import log_partition
+
+
+def samples(out: Path) -> None:
+    (train, test), model, _ = models.default("london_colour", 0, out)
+    asked = [{"pose": "front", "expression": "smiling"}, {"pose": "left_3quarter"}, None]
+    rows = [model.sample(10, given, random_state=seed) for seed, given in enumerate(asked)]
+    figure = Figure((13, 4.3), layout="constrained")
+    axes = figure.add_subplot(xticks=[], yticks=[], frame_on=False, title=datasets.LONDON_CREDIT)
+    axes.imshow(np.vstack([np.hstack(row) for row in rows]).round().astype(np.uint8))
+    figure.savefig(out / "samples.jpg", dpi=100, pil_kwargs={"quality": 90})
+
+    known = train.images.reshape(len(train), -1).astype(np.float32)
+    print_headings("", "Sharpness", "Grey levels to the nearest training picture", "At least")
+    for name, x in (("Samples", model.sample(200, random_state=0)), ("New people", test.images)):
+        gaps = euclidean_distances(x.reshape(len(x), -1), known).min(1) / known.shape[1] ** 0.5
+        sharpness = judge.detail(x) / judge.detail(test.images)
+        print_row(name, f"{sharpness:.2f}", f"{gaps.mean():.1f}", f"{gaps.min():.1f}")
 
 
 def cells(out: Path) -> None:
@@ -71,4 +89,4 @@ def digits(out: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    run_parts(__doc__, {each.__name__: each for each in (cells, faces, digits)})
+    run_parts(__doc__, {each.__name__: each for each in (samples, cells, faces, digits)})

@@ -16,6 +16,7 @@ from unbraid import InputError, InputWarning
 from unbraid.imaging import resize, warp
 from unbraid.metrics.pictures import picture_distance
 from unbraid.renderers.morph.flow import compose, invert
+from unbraid.renderers.morph.transition import Transition
 
 PLAIN, MARKED, TURNED, BOTH = CONDITIONS
 
@@ -304,3 +305,32 @@ def test_a_local_change_is_exaggerated_less_than_it_is_asked_to_be(morph, plates
     )
     assert half == pytest.approx(whole / 2, rel=0.2)
     assert whole < more < 1.3 * whole
+
+
+def test_samples_are_new_subjects_with_the_values_asked_for(morph, plates):
+    drawn = morph.sample(6, {"turn": "upright", "mark": "marked"}, random_state=0)
+    real, trained = plates[MARKED], make_plates(40, seed=0)[0][40:80].astype(float)
+    assert drawn[PATCH].mean() == pytest.approx(real[PATCH].mean(), abs=10)
+    assert 0.7 < judge.detail(drawn) / judge.detail(real) < 1.4
+
+    def nearest(pictures):
+        return np.abs(pictures[:, None] - trained).mean((2, 3)).min()
+
+    assert nearest(drawn) > 0.6 * nearest(real)
+    assert drawn.std(0).mean() > 0.4 * real.std(0).mean()
+    assert_array_equal(*(morph.sample(3, random_state=1) for _ in range(2)))
+
+
+def test_nothing_is_carried_between_conditions_that_share_no_surface():
+    X = np.concatenate([make_plates(9, seed)[0][:9] for seed in (0, 1)])
+    X[9:, 3:8, 13:19], X[9:, 13:19, 3:8] = 110, 20
+    y = {"identity": [*range(9)] * 2, "side": ["a"] * 9 + ["b"] * 9}
+    appearance = fit_plates(X, y, max_steps=0, validation_fraction=0).fitted.renderer.appearance
+
+    def carried(**settings):
+        drawing = appearance.drawing._replace(**settings)
+        sides = (appearance[each]._replace(drawing=drawing) for each in range(2))
+        found = Transition.between(*sides, in_part=False)
+        return float((found.shares * found.exact).sum(0).mean())
+
+    assert carried() < 0.02 < carried(chance=0.0) / 3

@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from unbraid.data import Inputs
 from unbraid.errors import InputError, check_choice, check_count
 from unbraid.estimators.base import EncodingEstimator
+from unbraid.imaging import resize
 from unbraid.io.blocks import Array, concatenated, spans
 from unbraid.io.labels import Label, as_numbers
 from unbraid.io.spelling import respelled
@@ -51,7 +52,7 @@ class Generating(EncodingEstimator):
     ) -> Array:
         """New inputs. With ``given``, only those that the model reads as having its values.
 
-        Pictures are soft, since they are drawn from the density alone.
+        A morph draws pictures of new subjects. Without one they are soft, as the density is.
         """
         n, generator = check_count("n", n), self._generator(random_state)
         tests = [self._test(name, value) for name, value in self._checked(given).items()]
@@ -93,9 +94,13 @@ class Generating(EncodingEstimator):
         return self.input_format_.restore(network.scaling.inverse(drawn))
 
     def _draw(self, count: int, generator: Generator) -> Array:
-        if density := self._gaussian:
-            return density.sample(count, generator)
         given, density = self.input_format_, self.fitted.density
+        # A morph mixes subjects, and a mixture of fixed classes, such as digits, is none of them.
+        drawn = None if self.fitted.readout.is_fixed else self._renderer.sample(count, generator)
+        if drawn is not None:
+            return given.restore(self._network.scaling.inverse(resize(drawn, given.shape[:2])))
+        if self._gaussian:
+            return self._gaussian.sample(count, generator)
         blank = np.broadcast_to(np.array(given.low), (count, *given.shape))
         start = density.sample(count, generator) if density else blank
         return self._of_visible(lambda visible: self._chain(visible, _BURN_IN, generator), start)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import validate_call
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from unbraid.features import FirstLayer
 from unbraid.objectives.batch import Shard
@@ -104,6 +104,10 @@ class Renderer(nn.Module, ABC):
 
     def state_at(self, name: str, value: Value) -> Tensor | None:
         """The (1, ...) state that a labelled value has, unless states are codes."""
+        return None
+
+    def sample(self, count: int, generator: Generator) -> Tensor | None:
+        """Pictures of new subjects, if it has a model of them."""
         return None
 
     def find_change(self, model: Model, pictures: Tensor, before: States, after: States) -> Change:

@@ -22,6 +22,7 @@ _MORPH_2: dict[str, Any] = {
     "ridge": 0.5,
     "knots": 12,
     "stiffness": 3.0,
+    "chance": 0.0,
     "detail": 2.5,
     "tone": 4.0,
     "mismatch": 1.7,

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unbraid.imaging import blur, reduced_shape, resize, upsample, warp
+from unbraid.imaging import blur, high_pass, reduced_shape, resize, upsample, warp
 from unbraid.renderers.morph import settings
 from unbraid.renderers.morph.flow import compose, invert, optical_flow
 
@@ -55,6 +55,11 @@ class Appearance(NamedTuple):
 
     def shape(self, coefficients: Tensor) -> Tensor:
         return upsample(torch.tensordot(coefficients, self.shapes, 1), self.template.shape[2:])
+
+    def picture(self, coefficients: Tensor) -> Tensor:
+        """The subjects that have these coefficients, as far as the components show them."""
+        drawn = warp(self.texture(coefficients), invert(self.shape(coefficients)), "bicubic")
+        return drawn + self.drawing.sharpening * high_pass(drawn, 1.0)
 
 
 class AppearanceModel(nn.Module):

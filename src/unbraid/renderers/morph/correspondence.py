@@ -90,7 +90,8 @@ def correspond(source: Appearance, target: Appearance, in_part: bool) -> Corresp
     gain = mean(correlation(flows[:1]) - correlation(still))
     if gain < (drawing.far_gain if is_far else _TIE / 2):
         flows[:1] = still
-    return Correspondence(flows, correlation(flows), None)
+    chance = drawing.chance / len(source.textures) * flows.flatten(1).any(1)[:, None, None, None]
+    return Correspondence(flows, correlation(flows) - chance, None)
 
 
 def _nearest_rotation(flow: Tensor, weights: Tensor) -> tuple[Tensor, float]:

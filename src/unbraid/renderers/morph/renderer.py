@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from unbraid.errors import InputWarning, listing
 from unbraid.imaging import reduced_shape, resize
@@ -94,14 +94,15 @@ class Morph(Renderer):
 
         taught = features(training)
         affordable = settings.MAX_COMPONENT_VALUES / len(conditions) / shape.numel()
+        count = max(2, int(min(settings.COMPONENT_SHARE * float(seen.sum(1).median()), affordable)))
         morph = cls(
             shape,
             {name: column.values for name, column in columns.items()},
             [name for name, column in columns.items() if column.is_number],
             conditions.tolist(),
-            max(2, int(min(settings.COMPONENT_SHARE * float(seen.sum(1).median()), affordable))),
+            count,
             sum(each.shape[1] for each in taught),
-            settings.Drawing(),
+            settings.Drawing(ridge=min(1.0, count / settings.MANY_COMPONENTS) ** 0.5),
         )
         morph.overlap.copy_(seen @ seen.T)
         morph.appearance.fit(table, pictures)
@@ -157,6 +158,16 @@ class Morph(Renderer):
 
     def draw(self, model: Model, pictures: Tensor, before: States, after: States) -> Tensor:
         return self.find_change(model, pictures, before, after).apply(pictures)
+
+    def sample(self, count: int, generator: Generator) -> Tensor:
+        """Each in a condition that is as common as it was in training."""
+        chosen = torch.multinomial(self.overlap.diag().float(), count, True, generator=generator)
+        coefficients = torch.randn(count, self.appearance.shapes.shape[1], generator=generator)
+        drawn = torch.empty(count, *self.shape, dtype=torch.float32)
+        for condition in chosen.unique().tolist():
+            rows = chosen == condition
+            drawn[rows] = self.appearance[condition].picture(coefficients[rows].float())
+        return drawn
 
     def find_change(self, model: Model, pictures: Tensor, before: States, after: States) -> Change:
         pictures = resize(pictures, self.shape[1:])

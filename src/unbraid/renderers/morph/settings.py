@@ -18,6 +18,7 @@ MAX_SUBJECTS, MAX_CONDITIONS = 128, 256  # These bound the time of a fit.
 MAX_CLUSTERS = 8  # that stand in for the values of a group without labels
 # Far fewer components than subjects, so that they cannot be mixed back into anyone's picture.
 COMPONENT_SHARE = 0.4
+MANY_COMPONENTS = 24  # Fewer need less of a ridge, since the first ones hold in every condition.
 MAX_COMPONENT_VALUES = 24_000_000  # bytes of a stored model
 
 ROUNDS = 4  # of aligning and averaging
@@ -36,6 +37,8 @@ class Drawing(NamedTuple):
     # A stiffer spline cannot turn a head, and a looser one follows noise.
     knots: int = 12
     stiffness: float = 3.0
+    # The correlation that it finds by chance, times the number of components.
+    chance: float = 1.0
 
     # Detail is what the first blur removes, and tone what the second leaves.
     detail: float = 2.5
