@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 import unbraid
 from benchmarks import datasets
 from tests.conftest import make_tiles, quick
+from unbraid.evaluation.jobs import matching
 from unbraid.evaluation.redrawing import draw_trials, judge_trials
 from unbraid.evaluation.scoring import score_data
 
@@ -36,6 +38,13 @@ def test_failures_name_their_likely_cause(model, new_tiles):
     hasty = unbraid.evaluate(quick(max_steps=2, erase=False).fit(*make_tiles()), X, y)
     assert hasty.verdict.outcome != "worked"
     assert "only 2 steps" in hasty.verdict.notes[0]
+
+
+def test_right_candidates_that_get_no_name_are_put_down_to_look_alikes(model, result, new_tiles):
+    naming = replace(result.naming, first_candidate=1.0, named=0.1)
+    job = matching(score_data(model, *new_tiles, None, None), replace(result, naming=naming))
+    assert job.outcome == "partly"
+    assert "look alike" in job.advice
 
 
 def test_a_factor_that_was_not_learned_spoils_the_verdict(model, new_tiles):

@@ -239,7 +239,7 @@ def test_a_diverging_fit_stops_and_keeps_the_earlier_model(tiles, steps, setting
 
 def test_a_short_run_beats_pixels_on_real_faces(real_data):
     task = datasets.split(datasets.split(datasets.london(), 0).train, 1)
-    model = unbraid.Disentangler(max_steps=250, drawing_steps=0, random_state=0).fit(task.train)
+    model = unbraid.Disentangler(max_steps=60, drawing_steps=0, random_state=0).fit(task.train)
     result = unbraid.evaluate(model, task.test)
     assert result.factors["identity"].verification.auroc > 0.9
     assert result.factors["identity"].pixel_baseline.auroc < 0.7

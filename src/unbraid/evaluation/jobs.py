@@ -26,6 +26,10 @@ _FIRST = 0.5, 0.8  # of first candidates: below which naming failed, and from wh
 _NAMED, _LET_IN, _ENCOUNTERS = 0.3, 0.15, 8
 _ORDER: list[Outcome] = ["worked", "partly", "failed"]
 _FEW_STEPS, _FEW_TRAINED = 300, 20
+_LOOK_ALIKES = (
+    "Some subjects look alike, so a name needs a high score. See whether two labels are one "
+    "subject (`unbraid audit`), and confirm first candidates by eye (`unbraid explore`)."
+)
 
 
 def matching(scored: ScoredData, figures: Figures) -> Job:
@@ -53,10 +57,11 @@ def matching(scored: ScoredData, figures: Figures) -> Job:
         finding = f"{naming}{_retaken(figures.naming_retaken)}. {finding[0].upper()}{finding[1:]}"
     if outcome == "worked":
         return Job(outcome, finding, "Use verify, or a gallery.")
-    cause = _likely_cause(model, name, area, plain)
-    return Job(
-        outcome, finding, _what_would_help(scored) if model.keypoints_ else f"Likely cause: {cause}"
-    )
+    if model.keypoints_:
+        return Job(outcome, finding, _what_would_help(scored))
+    if naming and naming.first_candidate >= _FIRST[1] and naming.named < _NAMED:
+        return Job(outcome, finding, _LOOK_ALIKES)
+    return Job(outcome, finding, f"Likely cause: {_likely_cause(model, name, area, plain)}")
 
 
 def _named(naming: Naming) -> Outcome:
@@ -161,7 +166,7 @@ def _likely_cause(model: Disentangler | Matcher, name: str, area: float, plain: 
     steps = model.settings_["schedule"]["steps"]
     validated = model.validation_.cells.get(name, {}).get(name) if model.validation_ else None
     trained = len(model.classes_.get(model.subject_, [])) - len(model.held_out_subjects_)
-    if steps < _FEW_STEPS:
+    if model.max_steps is not None and steps < _FEW_STEPS:
         return f"training took only {counted(steps, 'steps')}. Raise {argument('max_steps')}."
     if validated and validated.auroc > max(area + _DROP, _WORKED):
         return (

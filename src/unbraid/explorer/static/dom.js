@@ -40,7 +40,8 @@ export function apart(score, threshold) {
   while (digits < 12 && score !== threshold && +score.toFixed(digits) === +threshold?.toFixed(digits)) {
     digits += 1;
   }
-  return [score, threshold].map((each) => each?.toFixed(digits).replace(/^-(?=[0.]+$)/, ""));
+  const texts = [score, threshold].map((each) => each?.toFixed(digits).replace(/^-(?=[0.]+$)/, ""));
+  return digits > 6 ? texts.map((each) => String(+each)) : texts; // 1e-10, and no row of zeros
 }
 
 export function against(score, threshold) {
