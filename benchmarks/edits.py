@@ -1,4 +1,4 @@
-"""Edits of new subjects with default settings, over five folds, with a sheet for each.
+"""Edits of new subjects with default settings, with a sheet for each.
 
 python -m benchmarks.edits [london_colour cars yale pie] [--folds 0 1 ...] [--out DIR]
 """
@@ -48,7 +48,7 @@ CHANGES = {
     "yale": {"relit": changes("light", {}, (30, 12), (12, 30), (18, 48))},
     "pie": {"relit": changes("light", {"pose": 27}, (11, 3), (3, 11), (3, 16))},
 }
-SETS = dict.fromkeys(CHANGES, range(datasets.FOLDS)) | {"cars": [0]}
+SETS = dict.fromkeys(CHANGES, range(datasets.FOLDS)) | {"cars": [0], "pie": [0]}
 MANUAL = {"smiles.jpg": slice(4), "turns.jpg": slice(4, None)}  # of London's rows
 
 

@@ -1,4 +1,4 @@
-"""LFW's ten folds, with the pretrained first layer, beside three rivals.
+"""LFW's pairs, with the pretrained first layer, beside three rivals.
 
 python -m benchmarks.lfw [--folds 0 1 ...] [--out DIR]
 """
@@ -14,7 +14,7 @@ from benchmarks.tables import print_folds
 from unbraid.data import Augmentation
 from unbraid.metrics import auroc
 
-SETS = {"lfw": range(10)}
+SETS = {"lfw": [0]}  # Each of the ten folds takes twenty minutes.
 
 
 def measure(name: str, fold: int, out: Path) -> Figures:

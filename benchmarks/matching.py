@@ -1,6 +1,6 @@
 """Table 2 and Figure 6 of Susskind et al.: telling whether two images are "the same".
 
-python -m benchmarks.matching [affine london expression lfw pie digits] [--out DIR]
+python -m benchmarks.matching [affine london expression lfw] [--out DIR]
 """
 
 import time
@@ -30,8 +30,6 @@ TITLES = {
     "london": "London, same identity",
     "expression": "London, same expression",
     "lfw": "LFW, ten folds",
-    "pie": "PIE",
-    "digits": "Turned digits",
 }
 RIVALS = {
     "RBM on the concatenated pair": rivals.ConcatenatedRBM,
@@ -58,12 +56,8 @@ def problems(name: str) -> Iterator[Problem]:
             yield from (Problem(*datasets.lfw(fold), "identity") for fold in range(10))
         case "affine":
             yield _made_of_pairs(*map(synthetic.affine_patches, ("train", "test"), (0, 1)))
-        case "digits":
-            upright = synthetic.digits()[0]
-            turned = synthetic.warp(upright, Augmentation(rotate=90), seed=0)
-            yield _made_of_pairs(*((upright[at], turned[at]) for at in np.s_[:2000, 60_000:]))
         case _:
-            task = datasets.split(datasets.pie() if name == "pie" else datasets.london(), 0)
+            task = datasets.split(datasets.london(), 0)
             factor = name if name == "expression" else "identity"
             yield Problem(task, known_pairs(task.test, factor), factor)
 
@@ -173,7 +167,7 @@ def run(name: str, out: Path) -> None:
 def draw_curves(out: Path) -> None:
     """The ROC curves of the paper's four tasks, as far as they have been run."""
     figure, grid = Figure(figsize=(9, 9.4), layout="constrained"), np.linspace(0, 1, 501)
-    for axes, (name, title) in zip(figure.subplots(2, 2).flat, TITLES.items(), strict=False):
+    for axes, (name, title) in zip(figure.subplots(2, 2).flat, TITLES.items(), strict=True):
         axes.set(title=title, xlabel="False accepts", ylabel="True accepts", aspect=1)
         if not (path := out / f"roc-{name}.npz").exists():
             continue

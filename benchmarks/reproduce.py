@@ -41,7 +41,7 @@ SIDE_BY_SIDE = [
     *(f"photographs {name}" for name in ("pku", "london", "cars")),
     *(f"ablations {name}" for name in ("parts", "machine", "interactions", "causes")),
     *(f"ablations {name}" for name in ("pose", "expression")),
-    *(f"matching {name}" for name in ("affine", "london", "expression", "lfw", "pie", "digits")),
+    *(f"matching {name}" for name in ("affine", "london", "expression", "lfw")),
     "relations",
     "flipped_mnist",
     "generating",
