@@ -334,3 +334,10 @@ def test_nothing_is_carried_between_conditions_that_share_no_surface():
         return float((found.shares * found.exact).sum(0).mean())
 
     assert carried() < 0.02 < carried(chance=0.0) / 3
+
+
+@pytest.mark.parametrize(("decoder", "chosen"), [(0.85, "morph"), (0.5, "decoder")])
+def test_the_decoder_must_win_clearly(decoder, chosen, monkeypatch):
+    distances = iter([1.0, decoder])
+    monkeypatch.setattr("unbraid.training.rendering.picture_distance", lambda *_: next(distances))
+    assert fit_plates(*make_plates(14, seed=0), max_steps=2).renderer_ == chosen

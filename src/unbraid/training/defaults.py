@@ -134,7 +134,8 @@ SUBJECT_NOISE_SIZE = 1.2  # in standard deviations of each visible unit
 LAYER_SAMPLE = 4000  # rows: enough for a few hundred principal components
 PRETRAINING = Schedule(1500, learning_rate=0.02, weight_decay=0.01)  # for a layer's own small RBM
 PAINTING = Schedule(1200, learning_rate=3e-3, weight_decay=0.1)
-RENDERER_TRIALS = 8  # Held-out drawings. The better renderer is seldom better by little.
+# Held-out drawings. So few can favour the decoder by chance, so it must win by a margin.
+RENDERER_TRIALS, DECODER_HANDICAP = 8, 1.5
 
 CONTINUED_RATE = 1 / 3  # At the full rate, new data would soon overwrite all that was learned.
 PARTIAL_PASSES, PARTIAL_MIN_STEPS = 10, 20  # Fewer steps are all warm-up and decay.

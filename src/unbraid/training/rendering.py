@@ -19,6 +19,8 @@ from unbraid.renderers import RENDERERS, Column, Decoder, Examples, Renderer
 from unbraid.training import CPU, Stage, defaults, isolated
 from unbraid.training.task import Context, Task
 
+_HANDICAPS = {Decoder.kind: defaults.DECODER_HANDICAP}
+
 
 class Teaching(NamedTuple):
     """What a model gives a renderer to learn from. Rows are those of `Task.pictures`."""
@@ -64,7 +66,8 @@ def fit_renderer(
         for each in found:
             drawn = teaching.redraw(examples, each, *trials).clamp(0, 1)
             distances[each.kind] = picture_distance(drawn.numpy(force=True), real)
-    return min(found, key=lambda each: distances[each.kind]), distances
+    counted = {kind: x * _HANDICAPS.get(kind, 1) for kind, x in distances.items()}
+    return min(found, key=lambda each: counted[each.kind]), distances
 
 
 def renderer_bytes(task: Task, drawing_steps: int | None) -> int:
