@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.machines.products import product
+from unbraid.products import product
 
 
 def reduced_shape(shape: Sequence[int], max_side: int) -> tuple[int, ...]:

@@ -8,8 +8,8 @@ from tests import oracle
 from tests.machines import test_matching
 from unbraid.machines import mean_field
 from unbraid.machines.gradients import weighted_energy, weighted_free_energy
-from unbraid.machines.products import product
 from unbraid.machines.units import BINARY, softplus_sum, uniform
+from unbraid.products import product
 
 WEIGHTS = torch.tensor([[0.5], [-2.0], [1.0], [3.0], [-0.25]]).double()
 

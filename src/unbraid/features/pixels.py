@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unbraid.features.layer import Features, FirstLayer, LayerRecipe, Pretrain
 from unbraid.imaging import reduced_shape, resize
-from unbraid.machines.products import product
+from unbraid.products import product
 
 # Weaker components than this, against the first, are rounding error.
 _MIN_RELATIVE_SPREAD = 1e-4

@@ -21,8 +21,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from unbraid.errors import InputError, check_choice
-from unbraid.machines.products import product
 from unbraid.machines.units import LABEL_UNITS, VISIBLE_UNITS
+from unbraid.products import product
 
 # Three-way terms that start as large as the additive ones overfit.
 _INITIAL_FACTOR_GAIN = 0.3

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unbraid.machines.products import product
+from unbraid.products import product
 
 _CONDITION_RIDGE, _SUBJECT_RIDGE, _GATE_RIDGE = 1.0, 4.0, 2.5  # in rows for each visible unit
 _SWEEPS = 4  # of Gauss-Seidel over the factors. One is exact for a single factor.

@@ -5,13 +5,16 @@ With the data weighted by ``1/N`` and the machine's samples by ``−1/N``, the g
 ``−log P(data)``. The units are taken as constants.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from unbraid.machines.disentangling import DisentanglingMachine, State, gate, gate_slope
 from unbraid.machines.matching import Images, MatchingMachine
-from unbraid.machines.products import product, with_gradient
 from unbraid.machines.units import BINARY, widened
+from unbraid.products import product
 
 
 def weighted_energy(machine: DisentanglingMachine, state: State, weights: Tensor) -> Tensor:
@@ -41,7 +44,7 @@ def weighted_energy(machine: DisentanglingMachine, state: State, weights: Tensor
         linear = [(weight, widened(gradient)) for weight, gradient in linear]
         value = (weights[:, 0] * machine.visible_units.self_energy(widened(v))).sum()
         value += sum(weight.flatten() @ gradient.flatten() for weight, gradient in linear)
-    return with_gradient(value, linear + [(weight, widened(g)) for weight, g in others])
+    return _with_gradient(value, linear + [(weight, widened(g)) for weight, g in others])
 
 
 def weighted_free_energy(machine: MatchingMachine, images: Images, weights: Tensor) -> Tensor:
@@ -65,4 +68,22 @@ def weighted_free_energy(machine: MatchingMachine, images: Images, weights: Tens
         containment = (from_x.square().sum(1) + from_y.square().sum(1)) / 2
         value = weights[:, 0] @ (containment - machine.summed_out(total_input))
     tensors = machine.x_filters, machine.y_filters, machine.U, machine.u, machine.v, machine.y_bias
-    return with_gradient(value, [*zip(tensors, map(widened, gradients), strict=True)])
+    return _with_gradient(value, [*zip(tensors, map(widened, gradients), strict=True)])
+
+
+def _with_gradient(value: Tensor, gradients: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """A scalar that autograd takes to have these gradients, by each of these tensors."""
+    tensors, known = zip(*gradients, strict=True)
+    loss: Tensor = _KnownGradient.apply(value, known, *tensors)  # type: ignore[no-untyped-call]
+    return loss
+
+
+class _KnownGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor, gradients: Sequence[Tensor], *_: Tensor) -> Tensor:
+        context.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(scale * gradient for gradient in context.gradients)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
-from unbraid.machines.products import product
 from unbraid.machines.units import BINARY, VISIBLE_UNITS, softplus_sum, widened
+from unbraid.products import product
 
 _GAUSSIAN = VISIBLE_UNITS["gaussian"]
 # Both make a machine start near "y is like x", from which it generalises better.

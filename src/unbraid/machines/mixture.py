@@ -15,7 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Generator, Tensor
 
 from unbraid.machines.gaussian import Solved
-from unbraid.machines.products import product
+from unbraid.products import product
 
 _MAX_GATES, _ROWS_PER_GATE, _MAX_FACTORS = 32, 40, 48
 _LEAST_ROWS = 5  # The mean of fewer would be a copy of them.

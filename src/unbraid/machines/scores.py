@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unbraid.machines.matching import MatchingMachine
-from unbraid.machines.products import product
+from unbraid.products import product
 
 # The products of this many pairs fit in a processor's cache.
 _BLOCK_PAIRS = 1024

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from unbraid.imaging import cell_means
-from unbraid.machines.products import product
+from unbraid.products import product
 
 
 @pytest.mark.parametrize("shape", [(3, 200), (300, 200), (4, 5, 30, 200)])
