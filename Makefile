@@ -2,15 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# Most installed modules are never imported, so each is compiled when it first is.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs reproduce
 
 demo: $(INSTALLED)
 	$(BIN)/unbraid demo
 
-# Many tests start a process, and some machines write no bytecode of their own accord.
 # The tests' models are too small to share among threads, so each core takes files of its own.
 test: $(INSTALLED)
-	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
@@ -33,5 +34,5 @@ reproduce: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,benchmarks,explorer,export,heic,parquet,pretrained]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,benchmarks,explorer,export,heic,parquet,pretrained]'
 	touch $@

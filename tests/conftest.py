@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -12,9 +13,13 @@ from scipy.ndimage import gaussian_filter
 
 import unbraid
 from unbraid.features.resnet import Trunk
+from unbraid.metrics import probes
 
 PLACES = {"left": 0, "middle": 4, "right": 8}
 QUICK = {"n_factors": 48, "n_components": 40, "batch_size": 48, "augment": False, "random_state": 0}
+QUICK["precision"] = "float32"  # So small a model is slower in bfloat16.
+
+gc.set_threshold(100_000)  # As the command line does.
 
 
 def make_tiles(n_subjects=16, seed=0):
@@ -105,6 +110,13 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: path)
     monkeypatch.setattr("unbraid.features.stages._SIDE", 32)
     return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_probes():
+    """The least number of their steps would be most of a tiny fit. Returns the true one."""
+    usual, probes._MIN_STEPS = probes._MIN_STEPS, 1
+    return usual
 
 
 @pytest.fixture(autouse=True)

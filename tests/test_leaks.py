@@ -13,6 +13,11 @@ FACTORS = make_factors({"who": WHO.astype(object), "pose": POSE.astype(object)},
 TRAIN, NEW = np.flatnonzero(WHO < 40), np.flatnonzero(WHO >= 40)
 
 
+@pytest.fixture(autouse=True)
+def whole_probes(short_probes, monkeypatch):
+    monkeypatch.setattr("unbraid.metrics.probes._MIN_STEPS", short_probes)
+
+
 def noise(width=6, seed=0):
     return np.random.default_rng(seed).normal(size=(len(WHO), width)).astype(np.float32)
 

@@ -37,7 +37,7 @@ for name in sys.argv[1:]:
 print(json.dumps(messages))
 """
 SEARCHING = """
-X = np.random.default_rng(0).normal(size=(60_000, 8))
+X = np.random.default_rng(0).normal(size=(30_000, 8))
 model = unbraid.Disentangler({"who": 8}, max_steps=2).fit(X[:200], np.arange(200) // 4)
 print(json.dumps(unbraid.Gallery(model).add(X, range(len(X))).search(X, k=1).scores.min().item()))
 """
@@ -98,5 +98,6 @@ def test_inputs_past_a_limit_are_refused_before_they_are_unpacked(tmp_path):
     assert [name for name in names if "limit" not in messages.get(name, "")] == []
 
 
-def test_sixty_thousand_queries_against_sixty_thousand_images(tmp_path):
+def test_a_search_never_holds_all_of_its_scores(tmp_path):
+    """They would take 3.6 GB."""
     assert run_capped(SEARCHING, tmp_path) == pytest.approx(1, abs=1e-5)

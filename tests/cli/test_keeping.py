@@ -14,7 +14,7 @@ import unbraid
 from unbraid.storage import read_archive
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
-FIT = "fit data.npz --max-steps 250 --batch-size 16 --n-factors 16 --persistent --out"
+FIT = "fit data.npz --max-steps 80 --batch-size 16 --n-factors 16 --persistent --out"
 
 # Each kind of file is overwritten by a child that may write only a part of it. With the signal's
 # default action the kernel kills the child in the middle of the write; without, the write fails.
@@ -58,7 +58,7 @@ def test_a_stopped_process_resumes_to_the_same_weights(run, how):
         errors = process.communicate()[1]
     assert "Traceback" not in errors
     assert ("--resume" in errors) == (how != signal.SIGKILL)
-    assert 0 < read_archive("m.checkpoint").settings["stages"]["Training"]["step"] < 250
+    assert 0 < read_archive("m.checkpoint").settings["stages"]["Training"]["step"] < 80
     assert "steps_done.Training" in run("inspect m.checkpoint").out
 
     assert "Resuming" in run(f"{FIT} m --resume").err
