@@ -48,10 +48,12 @@ def files(tmp_path, monkeypatch, tiles):
     for name, image in [*zip(names, X, strict=True), ("../a.png", X[0]), ("../b.png", X[7])]:
         Path("faces", name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(Path("faces", name))
-    for folder in ("more", "people", "parts", "photos", "heads", "new"):
+    for folder in ("more", "people", "parts", "photos", "heads"):
         shutil.copytree("faces", folder)
-    for table in ("labels.csv", "new.csv"):
-        y.assign(file=names).to_csv(table, index=False)
+    for who in y.identity.unique()[:3]:  # Few, since a sheet of them is slow to draw.
+        shutil.copytree(Path("faces", who), Path("new", who))
+    y.assign(file=names).to_csv("labels.csv", index=False)
+    y.assign(file=names)[:18].to_csv("new.csv", index=False)
     angles = {"pan": y.pose.map(PLACES) * 12 - 48, "tilt": y.index % 2}
     y[["identity"]].assign(file=names, **angles).to_csv("angles.csv", index=False)
     pd.DataFrame({"a": names[0::2], "b": names[1::2]}).to_csv("pairs.csv", index=False)

@@ -11,6 +11,8 @@ from PIL import Image
 
 import unbraid
 from unbraid.cli import fit
+from unbraid.cli.demo import _DONORS, _WORD
+from unbraid.io.letters import letters
 
 PATTERN = "--pattern '{who}/{place}_{_}.png'"
 A, B, C = "data/s1-0/left_0.png", "data/s1-0/left_3.png", "data/s1-1/right_8.png"
@@ -138,7 +140,11 @@ def test_a_mistake_gets_one_message_and_changes_no_file(refuses, command, messag
     refuses(command, message)
 
 
-def test_demo_writes_a_model_a_sheet_and_a_report(run, tmp_path):
+def test_demo_writes_a_model_a_sheet_and_a_report(run, tmp_path, monkeypatch):
+    data = letters()
+    shown_letters = [*_WORD, *(letter for letter, *_ in _DONORS)]
+    some = data[data.labels.letter.isin(shown_letters).to_numpy()]
+    monkeypatch.setattr("unbraid.io.letters.letters", lambda: some)
     shown = run("demo --out shown --max-steps 3")
     assert "typeface code" in shown.out
     assert shown.err.strip().endswith("shown/report.html")

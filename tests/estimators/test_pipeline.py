@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import unbraid
 from tests.conftest import make_rolls, quick, quick_matcher
@@ -49,10 +50,11 @@ def test_fits_in_threads_equal_those_made_in_turn(tiles):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_pytorchs_default_type_changes_no_result(name, tiles, tmp_path):
-    expected = use(MODELS[name](), *tiles, tmp_path / "m")
+    model = MODELS[name]().set_params(precision="auto")
+    expected = use(clone(model), *tiles, tmp_path / "m")
     torch.set_default_dtype(torch.float64)
     try:
-        found = use(MODELS[name](), *tiles, tmp_path / "m")
+        found = use(model, *tiles, tmp_path / "m")
         assert torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)

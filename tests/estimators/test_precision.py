@@ -18,7 +18,8 @@ native = pytest.mark.skipif(not devices.has_bfloat16(CPU), reason="this processo
 @native
 @pytest.mark.parametrize("features", ["pixels", "conv"])
 def test_bfloat16_is_the_default_for_training_and_changes_no_code(tiles, features):
-    model = quick(features=features, max_steps=30).fit(*tiles)
+    model = quick(features=features, max_steps=30, precision=unbraid.Disentangler().precision)
+    model.fit(*tiles)
     assert model.settings_["precision"] == "bfloat16"
     assert all(each.dtype == torch.float32 for each in model.network_.parameters())
     auto, exact = (model.set_params(precision=p).transform(tiles[0]) for p in ("auto", "float32"))
@@ -38,7 +39,7 @@ def test_a_code_does_not_depend_on_the_other_rows(features):
     X, y = make_tiles(100)
     X = np.kron(X, np.ones((3, 3), np.uint8))
     model = unbraid.Disentangler(features=features, max_steps=3, drawing_steps=0, random_state=0)
-    whole = model.fit(X, y).transform(X)
+    whole = model.fit(X[:180], y[:180]).transform(X)
     for rows in ([7], np.arange(599, 0, -9), slice(61, 590)):
         np.testing.assert_allclose(model.transform(X[rows]), whole[rows], rtol=0, atol=1e-4)
 
@@ -46,7 +47,7 @@ def test_a_code_does_not_depend_on_the_other_rows(features):
 def test_bfloat16_is_never_emulated(tiles, monkeypatch):
     monkeypatch.setattr(devices, "has_bfloat16", lambda _: False)
     exact = quick(precision="float32").fit(*tiles).transform(tiles[0])
-    assert_array_equal(quick().fit(*tiles).transform(tiles[0]), exact)
+    assert_array_equal(quick(precision="auto").fit(*tiles).transform(tiles[0]), exact)
     with pytest.warns(InputWarning, match="float32 is used"):
         assert_array_equal(quick(precision="bfloat16").fit(*tiles).transform(tiles[0]), exact)
 

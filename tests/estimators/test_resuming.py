@@ -13,7 +13,7 @@ CHAINS = {"likelihood": 1, "labels": {"place": 1}, "clamp": {"who": 1}}
 MODELS = {
     "pixels": lambda: quick(augment="mirror", subject_noise=0.5),
     "chains": lambda: quick(preset="paper", objectives=CHAINS),
-    "conv": lambda: quick(features="conv", drawing_steps=5),
+    "conv": lambda: quick(features="conv", drawing_steps=5, precision="auto"),
     "rbm layer": lambda: quick(features="rbm"),
     "matcher": lambda: quick_matcher(features="conv", stacked_units=3),
     "rbm": lambda: unbraid.RBM(5, persistent=True, max_steps=5, random_state=0),

@@ -32,7 +32,7 @@ def features(request):
 def test_a_layer_is_seeded_stored_and_independent_of_the_batch(make, features, tiles, tmp_path):
     X, y = tiles
     before = torch.get_rng_state()
-    model = make(features=features).fit(X, y)
+    model = make(features=features, precision="auto").fit(X, y)
     assert torch.equal(torch.get_rng_state(), before)
     scores = model.pairwise(X)
     assert scores.std() > 0
