@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from benchmarks.speed.timing import operations
 from unbraid.imaging import cell_means
 from unbraid.products import product
 
@@ -21,6 +22,11 @@ def test_a_large_product_has_its_gradient():
     product(rows, weights).sum().backward()
     expected = rows.sum(0)[:, None].expand(-1, 90)
     torch.testing.assert_close(weights.grad, expected, atol=1e-3, rtol=0)
+
+
+def test_the_benchmarks_count_the_operations_of_a_large_product():
+    rows, weights = torch.randn(300, 200), torch.randn(200, 90)
+    assert operations(lambda: product(rows, weights)) == 2 * 300 * 200 * 90
 
 
 def test_cell_means_are_pytorchs_reduction():

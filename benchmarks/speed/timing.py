@@ -40,7 +40,8 @@ def best_times(
 
 def operations(work: Callable[[], object]) -> int:
     """Those in the products and convolutions of ``work``."""
-    with FlopCounterMode(display=False) as counter:
+    onednn = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, **__: 2 * math.prod(x) * w[0]}
+    with FlopCounterMode(display=False, custom_mapping=onednn) as counter:
         work()
     return counter.get_total_flops()
 
