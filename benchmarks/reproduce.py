@@ -52,7 +52,7 @@ SIDE_BY_SIDE = [
 ]
 # These are timed by the clock, so each has the machine to itself.
 ALONE = ["search", "unaligned speed", "unaligned large", "speed photographs", "speed release"]
-ON_EVERY_CORE = [f"speed {name}" for name in ("busy", "ratios", "start-up", "processes", "scale")]
+ON_EVERY_CORE = [f"speed {x}" for x in ("busy", "ratios", "start-up", "gpu", "processes", "scale")]
 JOBS = [*SIDE_BY_SIDE, *ALONE, *ON_EVERY_CORE]
 
 

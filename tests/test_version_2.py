@@ -42,7 +42,9 @@ def test_a_disentangler_encodes_decides_and_draws_as_it_did(stored, name):
         verdicts = model.verify(X, np.roll(X, 1, 0), each)
         assert_allclose(verdicts.score, expected[f"score {each}"], atol=2e-4)
         assert_allclose(verdicts.probability, expected[f"probability {each}"], atol=2e-3)
-        assert_array_equal(verdicts.match, expected[f"match {each}"])
+        # The pair that set the threshold lies on it, and rounding puts it on either side.
+        is_clear = np.abs(verdicts.score - verdicts.threshold) > 1e-5
+        assert_array_equal(verdicts.match[is_clear], expected[f"match {each}"][is_clear])
     drawn = {
         "decoded": model.decode(model.encode(X)),
         "edited": model.edit(X, {factor: value}),

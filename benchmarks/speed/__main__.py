@@ -1,6 +1,6 @@
 """Speed and memory, as ratios within one run.
 
-python -m benchmarks.speed [release busy photographs start-up ratios precision race scale processes]
+python -m benchmarks.speed [parts]
 """
 
 from benchmarks.running import run_parts
@@ -14,6 +14,7 @@ PARTS = {
     "ratios": ratios.ratios,
     "start-up": ratios.start_up,
     "precision": quality.precision,
+    "gpu": quality.gpu,
     "race": quality.race,
     "scale": scale.scale,
     "processes": scale.processes,

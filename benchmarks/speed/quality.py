@@ -1,15 +1,18 @@
-"""What speed costs: bfloat16 against float32, and the time to a given AUROC against a net."""
+"""What speed costs: bfloat16 against float32, a GPU against the CPU, and a race with a net."""
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import clone
 
 from benchmarks import baselines, datasets
 from benchmarks.datasets import Task, subject_numbers
 from benchmarks.photographs import reduced
-from benchmarks.speed.timing import DEVICE, PRECISIONS
+from benchmarks.speed.timing import DEVICE, PRECISIONS, best_times
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Matcher
 from unbraid.data import Augmentation
@@ -27,11 +30,16 @@ def seconds_to_fit(model: Disentangler | Matcher, train: Dataset) -> float:
     return clock() - start
 
 
+def area(model: Disentangler | Matcher, test: Dataset) -> float:
+    subjects = subject_numbers(test)
+    upper = np.triu_indices(len(subjects), k=1)
+    return auroc(model.pairwise(test)[upper], (subjects[:, None] == subjects)[upper])
+
+
 def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
     """The test AUROC, and the time to fit."""
-    seconds, subjects = seconds_to_fit(model, task.train), subject_numbers(task.test)
-    upper = np.triu_indices(len(subjects), k=1)
-    return auroc(model.pairwise(task.test)[upper], (subjects[:, None] == subjects)[upper]), seconds
+    seconds = seconds_to_fit(model, task.train)
+    return area(model, task.test), seconds
 
 
 def precision(_: Path) -> None:
@@ -58,6 +66,23 @@ def compare(what: str, model: Disentangler | Matcher, data: Dataset) -> None:
         ", ".join(f"{change:+.4f}" for change in changes),
         f"{seconds[1].sum() / seconds[0].sum():.2f}×",
     )
+
+
+def gpu(_: Path) -> None:
+    """Whole default fits by the clock, and encoding from an array in memory."""
+    if DEVICE.type == "cpu":
+        print("\nThere is no GPU to measure.")
+        return
+    train, test = datasets.split(datasets.london_colour(), 0)
+    print_headings("London in colour", "AUROC", "`fit`", "Pictures encoded a second")
+    ways = [("cpu", "float32"), *((str(DEVICE), each) for each in PRECISIONS)]
+    for kind, (device, each) in product((Disentangler, Matcher), ways):
+        model = kind(device=device, precision=each, random_state=0)
+        clone(model).set_params(max_steps=2).fit(test)  # Kernels are loaded when first used.
+        [fit] = best_times({"": partial(model.fit, train)}, 1).values()
+        [encode] = best_times({"": partial(model.transform, train.images)}, 3).values()
+        cells = f"{area(model, test):.4f}", f"{fit:.1f} s", f"{len(train.images) / encode:,.0f}"
+        print_row(f"{kind.__name__}, {device}, {each}", *cells)
 
 
 def _ladder(first: float, rungs: int) -> Iterator[float]:

@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 import unbraid
 from tests.conftest import make_rolls, make_tiles, quick_matcher
-from tests.estimators.accelerator import simulated_accelerator
+from tests.estimators.accelerator import any_accelerator
 from unbraid import Gallery, InputError, InputWarning, NeighborsClassifier
 from unbraid.catalogue.indexes import CosineIndex, MatcherIndex
 from unbraid.catalogue.open_set import OpenSet
@@ -118,7 +118,7 @@ def test_identify_runs_on_the_models_device(either, new_tiles, tmp_path):
     X, y = new_tiles
     either.save(tmp_path / "m")
     expected = Gallery(either).add(X[::2], range(36), subjects=y[::2]).identify(X[1::2])
-    with simulated_accelerator():
+    with any_accelerator():
         model = unbraid.load(tmp_path / "m").set_params(device="auto")
         found = Gallery(model).add(X[::2], range(36), subjects=y[::2]).identify(X[1::2])
     assert_allclose(found.score, expected.score, atol=0.05)

@@ -1,6 +1,6 @@
 """A stand-in for a GPU. It computes on the CPU, but refuses what a second device would."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
@@ -76,6 +76,13 @@ class Constructors(TorchFunctionMode):
         if func is torch.Tensor.new_tensor and isinstance(args[0], Remote):
             return args[0].held.new_tensor(*args[1:], **kwargs).to(DEVICE)
         return func(*args, **kwargs)
+
+
+def any_accelerator():
+    """The machine's own if it has one, and otherwise the stand-in."""
+    if real := torch.accelerator.current_accelerator(check_available=True):
+        return nullcontext(real)
+    return simulated_accelerator()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import unbraid
 from tests.conftest import make_rolls, quick, quick_matcher
-from tests.estimators.accelerator import simulated_accelerator
+from tests.estimators.accelerator import any_accelerator, simulated_accelerator
 from unbraid.features import LAYERS, FirstLayer
 
 MODELS = {
@@ -67,9 +67,9 @@ def test_every_verb_runs_on_the_models_device(name, tiles, tmp_path):
     X, y = tiles
     model = MODELS[name]().set_params(precision="float32")
     expected = use(model, X, y, tmp_path / "m")
-    with simulated_accelerator() as device:
+    with any_accelerator() as device:
         found = use(model.set_params(device="auto"), X, y, tmp_path / "m")
-        assert all(each.device == device for each in model._network.parameters())
+        assert all(each.device.type == device.type for each in model._network.parameters())
     for ours, theirs in zip(found, expected, strict=True):
         assert np.shape(ours) == np.shape(theirs)
         assert np.isfinite(ours).all()
@@ -79,7 +79,7 @@ def test_a_shortlist_runs_on_the_models_device(roller, tmp_path):
     A, B, _ = make_rolls(2100, seed=4)
     roller.save(tmp_path / "m")
     expected = unbraid.Gallery(roller).add(B, range(len(B))).search(A[:3])
-    with simulated_accelerator():
+    with any_accelerator():
         model = unbraid.load(tmp_path / "m").set_params(device="auto")
         found = unbraid.Gallery(model).add(B, range(len(B))).search(A[:3])
     assert_allclose(found.scores, expected.scores, atol=1e-2)

@@ -10,7 +10,7 @@ from scipy import ndimage
 import unbraid
 from benchmarks import judge
 from tests.conftest import make_tiles, quick_matcher
-from tests.estimators.accelerator import simulated_accelerator
+from tests.estimators.accelerator import any_accelerator
 from tests.renderers.conftest import CONDITIONS, PATCH, error, fit_plates, make_plates
 from unbraid import InputError, InputWarning
 from unbraid.imaging import resize, warp
@@ -182,7 +182,7 @@ def test_a_stored_morph_draws_the_same_on_any_device_and_type(morph, plates, tmp
     morph.save(tmp_path / "m")
     torch.set_default_dtype(torch.float64)
     try:
-        with simulated_accelerator():
+        with any_accelerator():
             model = unbraid.load(tmp_path / "m").set_params(device="auto", precision="float32")
             found = model.swap(A, B, "turn"), model.edit(A, {"mark": "marked"})
             assert model.partial_fit(*make_plates(8, seed=3)).renderer_ == "morph"
