@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -75,14 +74,13 @@ def gpu(_: Path) -> None:
         return
     train, test = datasets.split(datasets.london_colour(), 0)
     print_headings("London in colour", "AUROC", "`fit`", "Pictures encoded a second")
-    ways = [("cpu", "float32"), *((str(DEVICE), each) for each in PRECISIONS)]
-    for kind, (device, each) in product((Disentangler, Matcher), ways):
-        model = kind(device=device, precision=each, random_state=0)
+    for device, each in [("cpu", "float32"), *((str(DEVICE), each) for each in PRECISIONS)]:
+        model = Disentangler(device=device, precision=each, random_state=0)
         clone(model).set_params(max_steps=2).fit(test)  # Kernels are loaded when first used.
         [fit] = best_times({"": partial(model.fit, train)}, 1).values()
         [encode] = best_times({"": partial(model.transform, train.images)}, 3).values()
         cells = f"{area(model, test):.4f}", f"{fit:.1f} s", f"{len(train.images) / encode:,.0f}"
-        print_row(f"{kind.__name__}, {device}, {each}", *cells)
+        print_row(f"{device}, {each}", *cells)
 
 
 def _ladder(first: float, rungs: int) -> Iterator[float]:

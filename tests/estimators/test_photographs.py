@@ -111,7 +111,8 @@ def test_strange_pictures_match_nothing_and_the_result_says_so(either, new):
     assert either.log_odds(X, X)[~familiar].max() <= 0
     gallery = unbraid.Gallery(either).add(new).add(X[:6], [*"abcdef"], subjects="junk")
     assert_array_equal(gallery.search(X).match[:, 0], familiar)
-    assert_array_equal(pd.notna(gallery.identify(X).subject), familiar)
+    # At a lower rate one look-alike sets the threshold, and a Matcher may score it above a copy.
+    assert_array_equal(pd.notna(gallery.identify(X, false_match_rate=0.2).subject), familiar)
     assert len({*unbraid.cluster(either, X)[:6]}) == 6
 
 

@@ -96,3 +96,11 @@ def test_processes_that_hold_different_files_do_not_share_out_rows(homes):
     first.write_bytes(second.read_bytes())
     for command in ("encode good.unbraid data --out c.npz", "index good.unbraid data --out g"):
         assert "different data" in led(command, homes, status=2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
+def test_processes_that_share_a_gpu_are_told_so(homes, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    (status, _, errors), _ = finish(start(f"{FIT} --device cuda --out shared", homes))
+    assert status == 2
+    assert "share a GPU" in errors

@@ -167,5 +167,7 @@ def _reporting_loss() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if "Duplicate GPU" in str(error):  # NCCL's words
+            raise InputError("Two processes share a GPU. Start one for each GPU.") from error
         reason = str(error).splitlines()[0]
         raise LostProcessError(f"Another process of this job has stopped ({reason})") from error
