@@ -33,7 +33,10 @@ def report(name: str, _: Path) -> None:
     first, second = images(name)
     matcher = unbraid.Matcher(random_state=0).fit_pairs(first[TRAINING], second[TRAINING])
     gallery, queries, found = unbraid.Gallery(matcher), first[QUERIES], {}
-    building = timeit.timeit(lambda: gallery.add(second[GALLERY], range(12_000)), number=1)
+    # The shortlist is made by the first large search.
+    building = timeit.timeit(
+        lambda: gallery.add(second[GALLERY], range(12_000)).search(queries), number=1
+    )
 
     def seconds(queries: np.ndarray, exhaustive: bool) -> float:
         def search() -> None:
