@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import unbraid
+from tests.catalogue.test_gallery import sketched
 from tests.conftest import make_rolls, quick, quick_matcher
 from tests.estimators.accelerator import any_accelerator, simulated_accelerator
 from unbraid.features import LAYERS, FirstLayer
@@ -78,10 +79,10 @@ def test_every_verb_runs_on_the_models_device(name, tiles, tmp_path):
 def test_a_shortlist_runs_on_the_models_device(roller, tmp_path):
     A, B, _ = make_rolls(2100, seed=4)
     roller.save(tmp_path / "m")
-    expected = unbraid.Gallery(roller).add(B, range(len(B))).search(A[:3])
+    expected = unbraid.Gallery(roller).add(B, range(len(B))).search(A[:3], exhaustive=True)
     with any_accelerator():
         model = unbraid.load(tmp_path / "m").set_params(device="auto")
-        found = unbraid.Gallery(model).add(B, range(len(B))).search(A[:3])
+        found = sketched(unbraid.Gallery(model).add(B, range(len(B)))).search(A[:3])
     assert_allclose(found.scores, expected.scores, atol=1e-2)
 
 
