@@ -50,10 +50,12 @@ def files(tmp_path, monkeypatch, tiles):
         Image.fromarray(image).save(Path("faces", name))
     for folder in ("more", "people", "parts", "photos", "heads"):
         shutil.copytree("faces", folder)
-    for who in y.identity.unique()[:3]:  # Few, since a sheet of them is slow to draw.
+    few = y.identity.unique()[:3]  # A sheet of them all is slow to draw.
+    for who in few:
         shutil.copytree(Path("faces", who), Path("new", who))
-    y.assign(file=names).to_csv("labels.csv", index=False)
-    y.assign(file=names)[:18].to_csv("new.csv", index=False)
+    table = y.assign(file=names)
+    table.to_csv("labels.csv", index=False)
+    table[y.identity.isin(few)].to_csv("new.csv", index=False)
     angles = {"pan": y.pose.map(PLACES) * 12 - 48, "tilt": y.index % 2}
     y[["identity"]].assign(file=names, **angles).to_csv("angles.csv", index=False)
     pd.DataFrame({"a": names[0::2], "b": names[1::2]}).to_csv("pairs.csv", index=False)

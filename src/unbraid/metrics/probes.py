@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ _SHRINKAGE = 1e-3  # of the covariance, and more where rows are few
 _JITTER = 0.03  # of a unit's standard deviation
 _HIDDEN, _BATCH, _RATE = 128, 128, 1e-2
 _PASSES, _MIN_STEPS, _MAX_STEPS = 25, 60, 300
-_THREADS = ThreadpoolController()  # Finding the libraries takes as long as a small fit.
+_threads = cache(ThreadpoolController)  # Finding the libraries takes as long as a small fit.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Probes:
         mean, spread = units.mean(0), units.std(0)
         scale = np.where(spread > 1e-6 * np.abs(units).max(), spread, np.inf).astype(np.float32)
         inputs = (units - mean) / scale
-        with _THREADS.limit(limits=1):  # Products this small run far slower on several threads.
+        with _threads().limit(limits=1):  # Products this small run far slower on several threads.
             linear = [_discriminant(inputs, targets[:, factors == f]) for f in np.unique(factors)]
             hidden, output = _mlp(inputs, targets)
         return cls(mean, scale, np.hstack(linear), hidden, output, factors, classes)
