@@ -1,4 +1,4 @@
-"""Files that the release of format 2 wrote give the answers that it gave."""
+"""Files of formats 2 and 3 give the answers that they gave when they were written."""
 
 import lzma
 from pathlib import Path
@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import unbraid
 from unbraid.catalogue.loading import summary_of
-from unbraid.storage import FORMAT_VERSION, read_archive
+from unbraid.storage import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -18,17 +18,21 @@ FIXTURES = Path(__file__).parent / "fixtures"
 def stored(request, tmp_path):
     def opened(name):
         path = tmp_path / "stored"
-        path.write_bytes(lzma.decompress((FIXTURES / f"v2-{name}.unbraid.xz").read_bytes()))
-        assert read_archive(path).version == 2
+        path.write_bytes(lzma.decompress((FIXTURES / f"{name}.unbraid.xz").read_bytes()))
+        assert summary_of(path)[0]["format_version"] == int(name[1])
         if request.param == "saved again":
             unbraid.load(path).save(path)
             assert summary_of(path)[0]["format_version"] == FORMAT_VERSION
-        return unbraid.load(path), dict(np.load(FIXTURES / f"v2-{name}.npz"))
+        return unbraid.load(path), dict(np.load(FIXTURES / f"{name}.npz"))
 
     return opened
 
 
-@pytest.mark.parametrize("name", ["photographs", "pretrained", "painter", "vectors", "nuisance"])
+@pytest.mark.parametrize(
+    "name",
+    [f"v{version}-{kind}" for version in (2, 3) for kind in ("photographs", "vectors", "nuisance")]
+    + ["v2-pretrained", "v2-painter"],
+)
 def test_a_disentangler_encodes_decides_and_draws_as_it_did(stored, name):
     model, expected = stored(name)
     X, factor, value = expected["X"], expected["factor"].item(), expected["value"].item()
@@ -56,15 +60,23 @@ def test_a_disentangler_encodes_decides_and_draws_as_it_did(stored, name):
 
 
 def test_a_disentangler_with_a_free_group_encodes_and_draws_as_it_did(stored):
-    model, expected = stored("one-factor")
+    model, expected = stored("v2-one-factor")
     X = expected["X"]
     assert_allclose(model.transform(X), expected["codes"], atol=2e-4)
     assert_allclose(model.decode(model.encode(X)), expected["decoded"], atol=0.1)
     assert_allclose(model.swap(X, X[::-1], "rest"), expected["swapped"], atol=0.1)
 
 
-def test_a_matcher_scores_and_draws_as_it_did(stored):
-    model, expected = stored("matcher")
+@pytest.mark.parametrize("name", ["v3-photographs", "v3-vectors"])
+def test_the_same_inputs_are_familiar_and_typical(stored, name):
+    model, expected = stored(name)
+    assert_array_equal(model.familiar(expected["X"]), expected["familiar"])
+    assert_allclose(model.score_samples(expected["X"]), expected["density"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["v2-matcher", "v3-matcher"])
+def test_a_matcher_scores_and_draws_as_it_did(stored, name):
+    model, expected = stored(name)
     X, rolled = expected["X"], np.roll(expected["X"], 1, 0)
     assert_allclose(model.pairwise(X), expected["scores"], atol=1e-3)
     assert_allclose(model.verify(X, rolled).probability, expected["probability"], atol=2e-3)
@@ -72,7 +84,9 @@ def test_a_matcher_scores_and_draws_as_it_did(stored):
     assert np.abs(model.analogy(X, X[::-1], rolled) - expected["drawn"]).mean() < 0.25
 
 
-@pytest.mark.parametrize("name", ["gallery", "gallery-matcher"])
+@pytest.mark.parametrize(
+    "name", ["v2-gallery", "v2-gallery-matcher", "v3-gallery", "v3-gallery-matcher"]
+)
 def test_a_gallery_keeps_its_pictures_subjects_and_hits(stored, name):
     gallery, expected = stored(name)
     assert gallery.names == expected["names"].tolist()
@@ -85,3 +99,12 @@ def test_a_gallery_keeps_its_pictures_subjects_and_hits(stored, name):
     assert_array_equal(hits.match, expected["match"])
     assert_array_equal(found.candidates.astype(str), expected["candidates"])
     assert_array_equal(found.subject.astype(str), expected["named"])
+
+
+def test_a_gallery_keeps_its_keypoints_encounters_and_decisions(stored):
+    gallery, _ = stored("v3-gallery")
+    assert gallery.model.keypoints_
+    assert gallery.encounters == ["e0", "e1", "e1", "e2", "e2", "e3", "e3"]
+    assert gallery.subjects[-1] is None
+    with pytest.warns(unbraid.InputWarning, match="1.png"):  # It had no file to be read from.
+        assert gallery.undo().undo().subjects[-1] == "1-2"
