@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from unbraid.catalogue.indexes import Index
+from unbraid.catalogue.indexes import Index, joined
 from unbraid.data.factors import UNKNOWN
 
 _MAX_HITS = 128
@@ -91,8 +91,8 @@ class SubjectScorer:
         size = min(max(_MAX_SCORES // len(index), _MIN_QUERIES), _MAX_QUERIES)
         blocks = zip(queries.split(size), own.split(size), strict=True)
         count = min(count, self.n_subjects)
-        found = [self._block(index, owners, block, count, rows) for block, rows in blocks]
-        return Candidates(*map(torch.cat, zip(*found, strict=True)))
+        found = (self._block(index, owners, block, count, rows) for block, rows in blocks)
+        return Candidates(*joined(found, len(queries)))
 
     def own_scores(self, index: Index, owners: Owners, rows: Tensor) -> Tensor:
         """Of these items, each against the rest of its subject, however far off that is."""

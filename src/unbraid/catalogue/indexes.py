@@ -6,6 +6,7 @@ a search in one thread is not disturbed by a change in another.
 
 import copy
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -114,20 +115,19 @@ class Index(ABC):
     @torch.no_grad()
     def search(self, queries: Tensor, k: int, exhaustive: bool = False) -> tuple[Tensor, Tensor]:
         """Each query's best scores and their rows, both (queries, k), best first."""
-        # Small results that were kept between the large blocks would fragment the heap.
-        scores, rows = ArrayBuilder(len(queries)), ArrayBuilder(len(queries))
-        for part in queries.split(_QUERY_BLOCK):
-            best, places = self._search_block(part, k, exhaustive)
-            scores.add(best.numpy())
-            rows.add(places.numpy())
-        return torch.from_numpy(scores.finish()), torch.from_numpy(rows.finish())
+        found = (self._search_block(part, k, exhaustive) for part in queries.split(_QUERY_BLOCK))
+        scores, rows = joined(found, len(queries))
+        return scores, rows
 
     def _scan(self, scores_of: Callable[[slice], Tensor], k: int) -> tuple[Tensor, Tensor]:
         """Score every item, a block at a time, and keep only the best so far."""
         scores, rows = self.codes.new_empty(0), torch.empty(0, dtype=torch.long)
         for start in range(0, len(self.codes), _ITEM_BLOCK):
             block = scores_of(slice(start, start + _ITEM_BLOCK))
-            found, places = block.topk(min(k, block.shape[1]), sorted=False)
+            if scores.shape[-1] == k and block.is_cpu:
+                found, places = _above(block, scores[:, -1:])
+            else:
+                found, places = block.topk(min(k, block.shape[1]), sorted=False)
             scores = torch.cat([scores, found.cpu()], 1)
             rows = torch.cat([rows, places.cpu() + start], 1)
             scores, places = scores.topk(min(k, scores.shape[1]))
@@ -304,9 +304,28 @@ class MatcherIndex(Index):
         return x
 
 
+def joined(blocks: Iterable[Iterable[Tensor]], n_rows: int) -> list[Tensor]:
+    """Each block's results, in place. A list of them, between large tables, fragments the heap."""
+    builders = defaultdict[int, ArrayBuilder](lambda: ArrayBuilder(n_rows))
+    for block in blocks:
+        for place, part in enumerate(block):
+            builders[place].add(part.numpy())
+    return [torch.from_numpy(each.finish()) for each in builders.values()]
+
+
 def _products(a: Tensor, b: Tensor) -> Tensor:
     """Of each row with each. On AMD's processors NumPy takes two thirds of PyTorch's time."""
     return torch.from_numpy(a.numpy() @ b.numpy().T) if a.is_cpu else a @ b.T
+
+
+def _above(scores: Tensor, bars: Tensor) -> tuple[Tensor, Tensor]:
+    """Those that pass each row's bar, padded, and their columns. It is quicker than `topk`."""
+    passing = np.flatnonzero(scores.numpy() > bars.numpy())
+    rows, columns = map(torch.from_numpy, np.divmod(passing, scores.shape[1]))
+    counts = rows.bincount(minlength=len(scores))
+    is_filled = torch.arange(int(counts.max())) < counts[:, None]
+    places = torch.zeros_like(is_filled, dtype=torch.long).masked_scatter_(is_filled, columns)
+    return scores.gather(1, places).masked_fill_(~is_filled, -torch.inf), places
 
 
 def _swapped(second: Half) -> Half:

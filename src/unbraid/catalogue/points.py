@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unbraid.catalogue.candidates import sample
 from unbraid.catalogue.graph import graph_of
-from unbraid.catalogue.indexes import CosineIndex, Index
+from unbraid.catalogue.indexes import CosineIndex, Index, joined
 from unbraid.data import Dataset, Inputs
 from unbraid.estimators.scorer import Scorer, checked_scorer
 
@@ -29,7 +29,8 @@ class Landmarks(NamedTuple):
     @classmethod
     def of(cls, index: Index) -> Self:
         rows = sample(torch.arange(len(index)), _LANDMARKS)
-        return cls(rows, index.table(index.codes, rows).contiguous())
+        tables = ([index.table(part, rows)] for part in index.codes.split(_LANDMARKS))
+        return cls(rows, *joined(tables, len(index)))
 
     def points(self) -> Tensor:
         """By landmark multidimensional scaling."""
