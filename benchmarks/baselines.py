@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 from torch import nn
 
 from benchmarks.datasets import known_pairs, split, subject_numbers
-from unbraid import Dataset, Disentangler
+from unbraid import Dataset, Disentangler, Matcher
 from unbraid.data import Augmentation, BatchSampler, label_table, make_factors
 from unbraid.metrics import auroc, unit_rows
 from unbraid.training.devices import has_bfloat16
@@ -31,6 +31,12 @@ def all_pairs(codes: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.n
 def subject_auroc(data: Dataset, codes: np.ndarray) -> float:
     """How well the cosine of ``codes`` tells the subjects of ``data`` apart."""
     return auroc(*all_pairs(codes, subject_numbers(data)))
+
+
+def model_auroc(model: Disentangler | Matcher, data: Dataset) -> float:
+    """The same for a model's own score."""
+    subjects, upper = subject_numbers(data), np.triu_indices(len(data), k=1)
+    return auroc(model.pairwise(data)[upper], (subjects[:, None] == subjects)[upper])
 
 
 def map_across(codes: np.ndarray, subjects: np.ndarray, factor: ArrayLike) -> float:

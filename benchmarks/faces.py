@@ -5,8 +5,6 @@ python -m benchmarks.faces [london yale] [--folds 0 1 ...] [--out DIR]
 
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import baselines, datasets, models
 from benchmarks.datasets import subject_numbers
 from benchmarks.retaking import retaken
@@ -14,7 +12,7 @@ from benchmarks.running import Figures, run_folds
 from benchmarks.tables import print_folds
 from unbraid import Matcher
 from unbraid.data import Augmentation
-from unbraid.metrics import auroc, retrieval, roc
+from unbraid.metrics import retrieval, roc
 
 SETS = dict.fromkeys(["london", "yale"], range(datasets.FOLDS))
 STYLES = {"Equal": ".1%", "True": ".1%", "Seconds": ".0f"}
@@ -50,9 +48,9 @@ def measure(name: str, fold: int, out: Path) -> Figures:
             figures[f"True accepts at 1%, {method}"] = curve.true_accepts_at_1_percent
             figures[f"MAP@R, {method}"] = retrieval(found, factor).map_at_r
     if name == "london":
-        matcher, upper = Matcher(random_state=0).fit(train), np.triu_indices(len(test), 1)
+        matcher = Matcher(random_state=0).fit(train)
         for title, part in (("AUROC", test), ("Retaken AUROC", again)):
-            figures[f"{title}, Matcher"] = auroc(matcher.pairwise(part)[upper], same)
+            figures[f"{title}, Matcher"] = baselines.model_auroc(matcher, part)
     return figures | {"Seconds of our fit": seconds}
 
 

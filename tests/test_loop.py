@@ -26,7 +26,7 @@ def test_the_callback_gets_ten_validations_which_leave_the_run_as_it_was():
     assert validated == [3, 5, 8, 10, 13, 15, 18, 20, 23, 25]
 
 
-def stopping(figures, callback=None, checkpoints=None):
+def stopping(figures, callback=None, checkpoints=None, untrained=0.0):
     """A run of at most 50 steps, whose held-out figure after each tenth is given."""
     torch.manual_seed(0)
     module, now = nn.Linear(2, 2), []
@@ -36,32 +36,34 @@ def stopping(figures, callback=None, checkpoints=None):
         return {"loss": module(torch.ones(2)).square().sum()}
 
     stage = Stage(module, losses, validate=lambda: figures[now[-1] // 5], stops_early=True)
+    stage = stage._replace(untrained=untrained)
     history = train(stage, Schedule(50, 0.01, 0), callback=callback, checkpoints=checkpoints)
     return history[-1]["step"], module.state_dict()
 
 
 @pytest.mark.parametrize(
-    ("figures", "steps"),
+    ("untrained", "figures", "steps"),
     [
-        ([1 - 0.8**i for i in range(10)], 50),
-        ([0.9] * 10, 30),
-        ([0.5, 0.6, 0.8, 0.9] + [0.905] * 6, 40),
-        ([0.5, 0.6, 0.5, 0.7, 0.6, 0.8, 0.7, 0.9, 0.9, 0.9], 50),
+        (0, [1 - 0.8**i for i in range(10)], 50),
+        (0, [0.9] * 10, 19),
+        (0.9, [0.9] * 10, 13),
+        (0.9, [0.8, 0.91, 0.92] + [0.921] * 7, 32),
+        (0, [0.5, 0.6, 0.5, 0.7, 0.6, 0.8, 0.7, 0.9, 0.9, 0.9], 50),
     ],
 )
-def test_a_run_stops_soon_after_its_held_out_error_has_stopped_falling(figures, steps):
+def test_a_run_stops_soon_after_its_held_out_error_has_stopped_falling(untrained, figures, steps):
     states = []
-    assert stopping(figures, states.append)[0] == steps
+    assert stopping(figures, states.append, untrained=untrained)[0] == steps
     assert (states[0].steps, states[-1].step, states[-1].steps) == (50, steps, steps)
 
 
 def test_the_rate_of_a_run_that_stops_early_falls_smoothly():
     schedule = Schedule(50, 0.01, 0)
-    rates = [schedule.rate(step, learned_at=20) for step in (20, 25, 30)]
-    assert rates == pytest.approx([schedule.rate(20), schedule.rate(20) / 2, 0])
+    rates = [schedule.rate(step, learned_at=16) for step in (16, 18, 20)]
+    assert rates == pytest.approx([schedule.rate(16), schedule.rate(16) / 2, 0])
 
 
-@pytest.mark.parametrize("at", [17, 24, 30])
+@pytest.mark.parametrize("at", [12, 17, 19])
 def test_a_resumed_run_stops_where_it_would_have(at, tmp_path):
     def interrupt(state):
         if state.step == at:

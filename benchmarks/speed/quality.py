@@ -15,7 +15,6 @@ from benchmarks.speed.timing import DEVICE, PRECISIONS, best_times
 from benchmarks.tables import print_headings, print_row
 from unbraid import Dataset, Disentangler, Matcher
 from unbraid.data import Augmentation
-from unbraid.metrics import auroc
 from unbraid.training import defaults
 
 GOAL = 0.97
@@ -29,16 +28,10 @@ def seconds_to_fit(model: Disentangler | Matcher, train: Dataset) -> float:
     return clock() - start
 
 
-def area(model: Disentangler | Matcher, test: Dataset) -> float:
-    subjects = subject_numbers(test)
-    upper = np.triu_indices(len(subjects), k=1)
-    return auroc(model.pairwise(test)[upper], (subjects[:, None] == subjects)[upper])
-
-
 def timed(model: Disentangler | Matcher, task: Task) -> tuple[float, float]:
     """The test AUROC, and the time to fit."""
     seconds = seconds_to_fit(model, task.train)
-    return area(model, task.test), seconds
+    return baselines.model_auroc(model, task.test), seconds
 
 
 def precision(_: Path) -> None:
@@ -50,8 +43,6 @@ def precision(_: Path) -> None:
     for model in (Disentangler(drawing_steps=0, random_state=0), Matcher(random_state=0)):
         for name, data in sets.items():
             compare(f"{type(model).__name__}, {name}", model, data)
-    for seed in (1, 2):  # To tell what precision does from what chance does.
-        compare(f"Matcher, London, seed {seed}", Matcher(random_state=seed), sets["London"])
 
 
 def compare(what: str, model: Disentangler | Matcher, data: Dataset) -> None:
@@ -79,8 +70,8 @@ def gpu(_: Path) -> None:
         clone(model).set_params(max_steps=2).fit(test)  # Kernels are loaded when first used.
         [fit] = best_times({"": partial(model.fit, train)}, 1).values()
         [encode] = best_times({"": partial(model.transform, train.images)}, 3).values()
-        cells = f"{area(model, test):.4f}", f"{fit:.1f} s", f"{len(train.images) / encode:,.0f}"
-        print_row(f"{device}, {each}", *cells)
+        area, rate = baselines.model_auroc(model, test), len(train.images) / encode
+        print_row(f"{device}, {each}", f"{area:.4f}", f"{fit:.1f} s", f"{rate:,.0f}")
 
 
 def _ladder(first: float, rungs: int) -> Iterator[float]:

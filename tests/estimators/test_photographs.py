@@ -15,7 +15,7 @@ from unbraid import Dataset, InputError
 POSES = {"left": -3, "front": 0, "right": 3}
 
 
-def make_masks(n_subjects, seed=0):
+def make_masks(n_subjects, seed=0, noise=0.6):
     """24×24 ovals, each with its own markings, which a pose slides. A sitting has its own tint."""
     rng, (down, across) = np.random.default_rng(seed), np.indices((24, 24)) - 11.5
     images, rows = [], []
@@ -27,7 +27,7 @@ def make_masks(n_subjects, seed=0):
         own, tint = markings(), rng.uniform(0.8, 1, 3)
         for pose, shift in [*POSES.items()] * 2:
             inside = (np.hypot((across - shift) / 8, down / 11) < 1)[..., None]
-            skin = 150 + 300 * np.roll(own + 0.6 * markings(), shift, axis=1)
+            skin = 150 + 300 * np.roll(own + noise * markings(), shift, axis=1)
             images.append((np.where(inside, skin, 60) * tint).clip(0, 255))
             rows.append((f"s{seed}-{subject}", pose))
     labels = pd.DataFrame(rows, columns=["identity", "pose"])
@@ -85,6 +85,13 @@ def test_training_adds_to_the_closed_form_and_the_fit_says_how_much(default, kno
     assert default.fitted.readout.closed_form_auroc == pytest.approx(area(alone, new), abs=0.02)
     with pytest.raises(InputError, match="max_steps was 0"):
         alone.decode(alone.encode(new))
+
+
+def test_training_ends_sooner_where_the_closed_form_leaves_it_nothing(default):
+    easy, steps = make_masks(60, noise=0), []
+    model = unbraid.Disentangler(drawing_steps=0, random_state=0).fit(easy, callback=steps.append)
+    assert steps[-1].step == steps[0].steps / 4 < default.history_[-1]["step"]
+    assert area(model, make_masks(30, seed=1, noise=0)) > 0.999
 
 
 def test_quality_rises_with_the_subjects_and_takes_no_step(new):

@@ -1,6 +1,7 @@
 """A folder or an array, as one model reads it, a part at a time."""
 
 import hashlib
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -35,10 +36,11 @@ class Parts:
         self._array = input_format.array(data) if data.files is None else np.empty(0)
 
     def spans(self, n_processes: int) -> list[slice]:
-        """Runs that cover every row once. Each process gets at least one, if there are enough."""
+        """Runs that cover every row once. Each process gets as many, if there are enough."""
         values = self._array[0].size if self._array.size else np.prod(self.format.shape)
         size = int(np.clip(_MAX_VALUES // values, 1, 2 * MANY))
-        return spans(len(self.data), min(size, -(-len(self.data) // n_processes)))
+        turns = math.ceil(len(self.data) / size / n_processes)
+        return spans(len(self.data), math.ceil(len(self.data) / turns / n_processes))
 
     def signature(self) -> bytes:
         """Of its names and values, or of its files' lengths and their first and last bytes."""

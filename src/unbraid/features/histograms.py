@@ -101,9 +101,9 @@ class Histograms(Descriptor):
         responses = functional.conv2d(
             logarithm, self.filters, stride=self.settings.stride(pictures)
         )
-        responses = responses * (responses.square().mean(1, keepdim=True) + 0.1).rsqrt()
-        yield (responses - 1).relu_()
-        yield (-1 - responses).relu_()
+        scale = (responses.square().mean(1, keepdim=True) + 0.1).rsqrt()
+        for sign in (1, -1):
+            yield (responses * (sign * scale)).sub_(1).relu_()
 
 
 def edge_histograms(pictures: Tensor, settings: Settings) -> Tensor:
@@ -147,7 +147,10 @@ def _edges(pictures: Tensor, settings: Settings) -> Iterator[Tensor]:
         across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
         down = smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1]
         strength = (across.square() + down.square() + 1e-8).sqrt()
-        scale = (strength / (blur(strength, 3.0) + 0.01)).sqrt().sqrt().sqrt() / strength
-        across, down = ((x * scale)[..., ::stride, ::stride] for x in (across, down))
+        across, down, strength, usual = (
+            each[..., ::stride, ::stride] for each in (across, down, strength, blur(strength, 3.0))
+        )
+        scale = (strength / (usual + 0.01)).sqrt().sqrt().sqrt() / strength
+        across, down = across * scale, down * scale
         roots = torch.addcmul(across * angles.cos(), down, angles.sin())
         yield roots.clamp_(min=1e-2).square_().square_().square_()  # No power is denormal.

@@ -105,10 +105,11 @@ class GaussianUnits(Solved):
 
 def whitening(residuals: Tensor, ridge: float) -> Tensor:
     """(D, D) axes that give the residuals unit variance, but for ``ridge`` times its mean."""
-    variances, axes = torch.linalg.eigh(_moments(residuals).double() / len(residuals))
-    floor = max(ridge, 1e-6) * variances.mean() + 1e-12
-    whitened: Tensor = axes * (variances.clamp(min=0) + floor).rsqrt()
-    return whitened.to(residuals)
+    covariance = _moments(residuals).double() / len(residuals)
+    identity = torch.eye(len(covariance)).to(covariance)
+    root = torch.linalg.cholesky(covariance + (ridge * covariance.diag().mean() + 1e-12) * identity)
+    axes: Tensor = torch.linalg.solve_triangular(root.T, identity, upper=True)
+    return axes.to(residuals)
 
 
 def group_means(rows: Tensor, groups: Tensor, count: int = 0) -> Tensor:

@@ -4,15 +4,14 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from unbraid.data.factors import Rows
-from unbraid.io.blocks import Array, Codes
+from unbraid.io.blocks import Array, Codes, take
 from unbraid.io.labels import Label
 from unbraid.machines.gaussian import Affine
 from unbraid.metrics import Comparisons, Separation, TrainedProbes, auroc, separation
@@ -21,12 +20,27 @@ from unbraid.models.coder import POSTERIOR, VISIBLE, Coder, Sources
 from unbraid.training import defaults
 from unbraid.training.readout import merged_classes
 from unbraid.training.sample import Described, Sample, principal_components, reduced
-from unbraid.training.solving import Design, default_trusts, solve, weighed
+from unbraid.training.solving import Design, add_inverses, default_trusts, solve, weighed
 from unbraid.training.supervision import FREE_GROUP
 from unbraid.training.task import Context, Fitted, Task
-from unbraid.training.validating import Trials, calibrations, folds, impostors, on_rows
+from unbraid.training.validating import (
+    Trials,
+    calibrations,
+    folds,
+    impostors,
+    on_rows,
+    watched_pairs,
+)
 
 _MAX_VALUES = 200  # of a condition. A factor with more is coded as a subject is.
+
+
+class Watched(NamedTuple):
+    """The held-out pairs that show how training is going."""
+
+    pairs: Comparisons
+    inputs: Tensor  # preprocessed
+    closed_form: Array  # each pair's cosine, or zero
 
 
 class Coding:
@@ -50,16 +64,23 @@ class Coding:
     def described(self) -> Described:
         return self.sample.described(self.network, self.context)
 
-    def before_training(self) -> pd.DataFrame:
-        """The default factor's codes by row, from the descriptors of the training rows alone."""
-        sample, (descriptors, levels, _) = self.sample, self.described
+    def watched(self, rows: Rows) -> Watched | None:
+        """Their retaken copies, on which a gain shows that the originals are too easy for.
+
+        The closed form is solved on the descriptors of the training rows alone.
+        """
+        sample, (descriptors, levels, preprocessed) = self.sample, self.described
+        task, entries = self.context.task, sample.entries(rows)
+        copies = entries[entries >= sample.n_originals]
+        pairs = watched_pairs(on_rows(task, sample.rows), copies if len(copies) else entries)
+        if not pairs:
+            return None
         silent = {name: levels.new_zeros(len(levels), n) for name, n in self.network.sizes.items()}
         sources = Sources(self._reduced(descriptors), levels, silent)
-        coder = solve(
-            self._design(is_trained=False), sources, sample.entries(self.context.split.train)
-        )
-        codes = _codes(coder, sources.take(slice(sample.n_originals)))
-        return pd.DataFrame(codes[self.context.task.factor], sample.rows[: sample.n_originals])
+        train, (used, pairs) = sample.entries(self.context.split.train), pairs.renumbered()
+        codes = _codes(solve(self._design(is_trained=False), sources, train), sources.take(used))
+        inputs = torch.from_numpy(take(preprocessed, used))
+        return Watched(pairs, inputs, pairs.cosines(codes[task.factor]))
 
     def after_training(
         self, held_out: tuple[Rows, Rows], rate: float, *, erase: bool, is_trained: bool
@@ -161,17 +182,21 @@ def _cross_validated(
         kept = np.flatnonzero(~np.isin(sample.rows, sample.rows[np.hstack([train[:0], *unseen])]))
         return solve(design, sources, kept) if design else None
 
-    codes, more = _codes(without(design, validation), originals), Trials()
-    alone = design and _untrained(design)
-    for rows in folds(task, train) if split.by_subject else ():
-        found = _codes(without(design, validation, rows), originals)
-        more += impostors(task, validation, rows, _cosines(found))
+    def codes_without(design: Design | None, *unseen: Rows) -> Codes:
+        return _codes(without(design, *unseen), originals)
+
+    alone, world = design and _untrained(design), context.run.world
+
+    def trials(rows: Rows) -> Trials:
+        found = impostors(task, validation, rows, _cosines(codes_without(design, validation, rows)))
         if alone:  # The trained machine knows these rows, so it has no say in their conditions.
-            found = _codes(without(replace(alone, gates={}), rows), originals)
-            compared = ((name, task.comparisons(name, rows)) for name in task.scored)
-            more += [
-                (n, x, x.cosines(found[n])) for n, x in compared if n in alone.values and x.usable
-            ]
+            own = codes_without(replace(alone, gates={}), rows)
+            compared = ((n, task.comparisons(n, rows)) for n in task.scored if n in alone.values)
+            found += [(name, x, x.cosines(own[name])) for name, x in compared if x.usable]
+        return found
+
+    parts = world.map(trials, [*folds(task, train)] if split.by_subject else [])
+    more, codes = [each for part in parts for each in part], codes_without(design, validation)
     fields: dict[str, Any] = {
         "calibration": calibrations(
             task, validation, split.by_subject, _cosines(codes), more, rate
@@ -180,15 +205,14 @@ def _cross_validated(
     }
     pairs = task.comparisons(task.factor, validation) if task.factor in task.scored else None
     if alone and pairs and pairs.usable and context.recipe.schedule.steps:
-        code = _codes(without(alone, validation), originals)[task.factor]
+        code = codes_without(alone, validation)[task.factor]
         fields["closed_form_auroc"] = auroc(pairs.cosines(code), pairs.match)
-    coder = without(design)
+    if coder := without(design):
+        add_inverses(coder, sources)
     fields["probes"] = TrainedProbes.fit(
         _codes(coder, originals), task.scored, task.open_subject, train
     )
-    if len(watched):
-        codes = _codes(without(design, validation, watched), originals)
-    return coder, fields, codes
+    return coder, fields, codes_without(design, validation, watched) if len(watched) else codes
 
 
 def _cosines(codes: Codes) -> Callable[[str, Comparisons], Array]:

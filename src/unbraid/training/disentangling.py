@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -18,7 +17,7 @@ from unbraid.data.splits import halves
 from unbraid.io.blocks import Array, Codes
 from unbraid.machines.gaussian import Affine
 from unbraid.machines.initialise import initialise
-from unbraid.metrics import Comparisons, nearest, unit_rows
+from unbraid.metrics import auroc, nearest, unit_rows
 from unbraid.metrics.comparisons import at_most
 from unbraid.models import Encoder
 from unbraid.models.coder import POSTERIOR, Coder
@@ -26,7 +25,7 @@ from unbraid.objectives.combined import Objective
 from unbraid.renderers import Decoder, Examples, Renderer
 from unbraid.training import CPU, Stage, defaults, isolated, pipeline
 from unbraid.training.batches import Batches
-from unbraid.training.coding import Coding
+from unbraid.training.coding import Coding, Watched
 from unbraid.training.completing import completed
 from unbraid.training.disentangler_settings import Settings, make_settings
 from unbraid.training.inference import batched, read
@@ -37,7 +36,7 @@ from unbraid.training.rendering import Teaching, fit_renderer, renderer_bytes
 from unbraid.training.run import Run
 from unbraid.training.supervision import FREE_GROUP, Supervision
 from unbraid.training.task import Context, Fitted, Task
-from unbraid.training.validating import watcher
+from unbraid.training.validating import watched_pairs
 
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
@@ -92,10 +91,13 @@ def fit_disentangler(
         coding = (
             Coding(network, context, previous, plan.chosen["flattening"]) if task.factors else None
         )
-        is_watched = settings.erase and network.descriptors and (may_stop or run.callback)
-        closed_form = coding.before_training() if coding and is_watched else None
-        stage = _stage(network, context, settings, held_out, closed_form)
+        stage = _stage(network, context, settings)
         stage = stage._replace(stops_early=bool(may_stop and len(held_out[0])))
+        if stage.stops_early or run.callback:
+            rows = held_out[0] if len(held_out[0]) else held_out[1]
+            is_described = coding and settings.erase and network.descriptors
+            watched = coding.watched(rows) if coding and is_described else _watched(context, rows)
+            stage = _watching(stage, network, context, watched) if watched else stage
         history = run.train(stage, recipe.schedule, recipe.seed)
         _check_healthy(network.eval(), context)
 
@@ -175,38 +177,38 @@ def _continued(
     return network.eval()
 
 
-def _stage(
-    network: Encoder,
-    context: Context,
-    settings: Settings,
-    held_out: tuple[Rows, Rows],
-    closed_form: pd.DataFrame | None,
-) -> Stage:
-    """The losses, and the AUROC on held-out rows of the posterior with any ``closed_form``."""
-    task, run, _, _, (inputs,) = context
-    rows = held_out[0] if len(held_out[0]) else held_out[1]
-    rows = rows if closed_form is None else np.intersect1d(rows, closed_form.index)
-
-    def scores(name: str, pairs: Comparisons) -> Array:
-        used, pairs = pairs.renumbered()
-        visible = partial(network.visible, bfloat16=run.bfloat16)
-        codes = batched(lambda x: network.posteriors(visible(x.to(run.device)))[name], inputs[used])
-        found = defaults.SOURCE_WEIGHTS[POSTERIOR] * pairs.cosines(codes)
-        if closed_form is not None:
-            found += pairs.cosines(closed_form.loc[used].to_numpy())
-        return found
-
+def _stage(network: Encoder, context: Context, settings: Settings) -> Stage:
     batches = Batches(network.train(), context, settings)
     objective = Objective(
-        network.machine, network.infer, settings.objective, batches.generator, run.world.shard
-    )
-    return Stage(
-        network,
-        lambda step: objective(batches.at(step)),
+        network.machine,
+        network.infer,
+        settings.objective,
         batches.generator,
-        objective,
-        validate=watcher(task, rows, scores),
+        context.run.world.shard,
     )
+    return Stage(network, lambda step: objective(batches.at(step)), batches.generator, objective)
+
+
+def _watched(context: Context, rows: Rows) -> Watched | None:
+    if not (pairs := watched_pairs(context.task, rows)):
+        return None
+    used, pairs = pairs.renumbered()
+    return Watched(pairs, context.inputs[0][used], np.zeros(len(pairs.match), np.float32))
+
+
+def _watching(stage: Stage, network: Encoder, context: Context, watched: Watched) -> Stage:
+    """Validated by the AUROC of the posterior together with any closed form."""
+    (pairs, inputs, closed_form), run = watched, context.run
+
+    def posterior(x: Tensor) -> Tensor:
+        visible = network.visible(x.to(run.device), run.bfloat16)
+        return network.posteriors(visible)[context.task.factor]
+
+    def validate() -> float:
+        trained = pairs.cosines(batched(posterior, inputs))
+        return auroc(closed_form + defaults.SOURCE_WEIGHTS[POSTERIOR] * trained, pairs.match)
+
+    return stage._replace(validate=validate, untrained=auroc(closed_form, pairs.match))
 
 
 @torch.no_grad()

@@ -16,9 +16,8 @@ from unbraid.training.world import World, current_world, using_world
 
 _HISTORY_LENGTH = 100
 _VALIDATIONS = 10  # in a run
-_LEAST_VALIDATIONS, _PATIENCE = 4, 2
-_GAIN = 0.9  # of the held-out error, for a run to be learning still
-_COOLING = 0.2  # of the steps
+_GAIN, _PATIENCE = 0.002, 2  # A run is learning still if it gains so much in so many of those.
+_COOLING = 0.25  # of the steps that were taken
 
 
 class Progress(NamedTuple):
@@ -42,7 +41,7 @@ class Schedule:
 
     def end(self, learned_at: int | None) -> int:
         """A run that has learned what it can takes a few more steps, for its rate to fall."""
-        return min(self.steps, (learned_at or self.steps) + math.ceil(_COOLING * self.steps))
+        return min(self.steps, math.ceil((1 + _COOLING) * (learned_at or self.steps)))
 
     def rate(self, step: int, learned_at: int | None = None) -> float:
         if learned_at:
@@ -66,6 +65,7 @@ class Stage(NamedTuple):
     name: str = "Training"
     validate: Callable[[], float] | None = None  # called in evaluation mode; 1 is its best
     stops_early: bool = False  # once that figure has stopped rising
+    untrained: float = 0.0  # the figure that is to be had with no training
 
 
 def train(
@@ -90,7 +90,7 @@ def train(
     if checkpoints:
         state = checkpoints.restore(stage, optimiser) or state
     history, recent = [*state["history"]], [*state["recent"]]
-    figures, learned_at = [*state.get("figures", [])], state.get("learned_at")
+    figures, learned_at = [*state.get("figures", [stage.untrained])], state.get("learned_at")
     with deferred_signals(checkpoints is not None) as signals:
         for step in range(state["step"], schedule.steps):
             if step == (end := schedule.end(learned_at)):
@@ -144,9 +144,8 @@ def train(
 
 
 def _has_learned(figures: list[float]) -> bool:
-    if len(figures) < _LEAST_VALIDATIONS:
-        return False
-    return 1 - max(figures[-_PATIENCE:]) >= _GAIN * (1 - max(figures[:-_PATIENCE]))
+    earlier, recent = figures[:-_PATIENCE], figures[-_PATIENCE:]
+    return bool(earlier) and max(recent) < max(earlier) + _GAIN
 
 
 def _validated(stage: Stage, device: torch.device) -> float | None:

@@ -102,10 +102,15 @@ def solve(design: Design, sources: Sources, entries: Rows) -> Coder:
     coder.components = nn.ModuleDict(copy.deepcopy(design.components))
     coder.conditions = nn.ModuleList(conditions.values())
     coder.subjects = nn.ModuleList(subjects.values())
+    return coder
+
+
+@torch.no_grad()
+def add_inverses(coder: Coder, sources: Sources) -> None:
+    """From codes back to posteriors, which only the coder that is kept needs."""
     codes = coder.codes(sources)
     inverses = (Affine.regression(codes[name], sources.posteriors[name]) for name in coder.parts)
     coder.inverses = nn.ModuleList(inverses)
-    return coder
 
 
 @torch.no_grad()

@@ -19,8 +19,8 @@ _WATCHED_ROWS = 256
 _FOLDS = 4
 
 
-def watcher(task: Task, rows: Rows, scores: Scores) -> Callable[[], float] | None:
-    """The AUROC of the default factor on some of these rows, if they allow one."""
+def watched_pairs(task: Task, rows: Rows) -> Comparisons | None:
+    """Among some of these rows, in the default factor, if they allow an AUROC."""
     if task.factor not in task.scored:
         return None
     sets = task.scored[task.factor].sets
@@ -29,7 +29,12 @@ def watcher(task: Task, rows: Rows, scores: Scores) -> Callable[[], float] | Non
         rows = pd.Series(rows).groupby(sets[rows]).head(_WATCHED_ROWS // 8).to_numpy()
         rows = rows[np.argsort(sets[rows], kind="stable")]
     pairs = task.comparisons(task.factor, rows[:_WATCHED_ROWS])
-    return (lambda: auroc(scores(task.factor, pairs), pairs.match)) if pairs.usable else None
+    return pairs if pairs.usable else None
+
+
+def watcher(task: Task, rows: Rows, scores: Scores) -> Callable[[], float] | None:
+    pairs = watched_pairs(task, rows)
+    return pairs and (lambda: auroc(scores(task.factor, pairs), pairs.match))
 
 
 def folds(task: Task, rows: Rows) -> Iterator[Rows]:

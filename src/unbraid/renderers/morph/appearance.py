@@ -92,14 +92,13 @@ class AppearanceModel(nn.Module):
         size, coarse = self.templates.shape[2:], self.shapes.shape[3:]
         members = [torch.from_numpy(np.flatnonzero(each >= 0)) for each in rows]
         gram = self.templates.new_zeros(rows.shape[1], rows.shape[1])
-        shapes = []
+        shapes, shape, alignment = [], self.templates.shape[1:], self.drawing.alignment
         for each, present in zip(rows, members, strict=True):
-            textures, found = _congeal(pictures(each[each >= 0]), self.drawing.alignment)
-            textures = _without_strays(textures)
-            shapes.append(
-                resize(found, reduced_shape(found.shape[1:], 2 * _COARSE_SIDE)[1:]).half()
-            )
-            for part in (textures, found):
+            # Flow is found at this size, however large the pictures are.
+            small = resize(pictures(each[each >= 0]), reduced_shape(shape, alignment.max_side)[1:])
+            textures, found = _congeal(small, alignment)
+            shapes.append(found.half())
+            for part in (_without_strays(textures), found):
                 centred = resize(part - part.mean(0), coarse).flatten(1)
                 centred = centred / _rms(centred) / math.sqrt(centred.shape[1])
                 gram[present[:, None], present] += centred @ centred.T
@@ -136,9 +135,10 @@ def _congeal(pictures: Tensor, alignment: settings.Flow) -> tuple[Tensor, Tensor
     """Textures and shapes, by aligning to the mean and averaging in turn."""
     textures = pictures
     for left in reversed(range(settings.ROUNDS)):
-        # Until the last round only their mean is wanted, and a few give that.
+        # Until the last round only their mean is wanted. A few give that, and at first coarsely.
         some = pictures.roll(left * _FEW, 0)[: _FEW if left else None]
-        shapes = optical_flow(textures.mean(0, keepdim=True), some, alignment)
+        options = alignment._replace(max_side=alignment.max_side // 2) if left > 1 else alignment
+        shapes = optical_flow(textures.mean(0, keepdim=True), some, options)
         shapes = compose(shapes, invert(shapes.mean(0, keepdim=True)))  # Or the template drifts.
         textures = warp(some, shapes, "bicubic")
     return textures, shapes
@@ -149,12 +149,18 @@ def _without_strays(textures: Tensor) -> Tensor:
 
     They would otherwise be a smudge in everyone's drawing.
     """
-    usual = textures.median(0).values
+    usual = _quantile(textures, 0.5)
     gaps = blur((textures - usual).abs().mean(1, keepdim=True), 1.0)
-    spread = gaps.kthvalue(math.ceil(settings.PLAIN_SHARE * len(gaps)), 0).values
+    spread = _quantile(gaps, settings.PLAIN_SHARE)
     is_plain = 1 / (1 + (spread / settings.PLAIN_SPREAD) ** 6)
     is_stray = (gaps / (spread + 1e-6) - 1).clamp(0, 1)
     return textures.lerp(usual, is_plain * is_stray)
+
+
+def _quantile(pictures: Tensor, share: float) -> Tensor:
+    """Of each pixel. NumPy's sort is several times as fast as PyTorch's selection."""
+    ordered = np.sort(pictures.flatten(1).T.contiguous().numpy())
+    return torch.tensor(ordered[:, math.ceil(share * len(pictures)) - 1]).view_as(pictures[0])
 
 
 def _rms(values: Tensor) -> Tensor:
