@@ -135,10 +135,9 @@ def _congeal(pictures: Tensor, alignment: settings.Flow) -> tuple[Tensor, Tensor
     """Textures and shapes, by aligning to the mean and averaging in turn."""
     textures = pictures
     for left in reversed(range(settings.ROUNDS)):
-        # Until the last round only their mean is wanted. A few give that, and at first coarsely.
+        # Until the last round only their mean is wanted, and a few give that.
         some = pictures.roll(left * _FEW, 0)[: _FEW if left else None]
-        options = alignment._replace(max_side=alignment.max_side // 2) if left > 1 else alignment
-        shapes = optical_flow(textures.mean(0, keepdim=True), some, options)
+        shapes = optical_flow(textures.mean(0, keepdim=True), some, alignment)
         shapes = compose(shapes, invert(shapes.mean(0, keepdim=True)))  # Or the template drifts.
         textures = warp(some, shapes, "bicubic")
     return textures, shapes
