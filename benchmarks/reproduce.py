@@ -33,7 +33,7 @@ SIDE_BY_SIDE = [
     "swaps",
     "robustness",
     *(f"unaligned {name}" for name in ("cowfaces", "grocery", "nyala", "rivals")),
-    *(f"unaligned {name}" for name in ("pretrained", "unlabelled", "daily")),
+    *(f"unaligned {name}" for name in ("pretrained", "unlabelled", "daily", "manual")),
     "faces yale",
     *(f"edits {name}" for name in ("pie", "yale")),
     *(f"labels {name}" for name in ("london", "pie")),

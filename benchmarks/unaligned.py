@@ -1,7 +1,7 @@
 """Naming animals and things in photographs that nobody aligned.
 
 python -m benchmarks.unaligned [cowfaces grocery nyala rivals pretrained unlabelled daily]
-python -m benchmarks.unaligned [speed large]
+python -m benchmarks.unaligned [manual speed large]
 """
 
 import functools
@@ -175,6 +175,25 @@ def daily(out: Path) -> None:
     )
 
 
+def manual(out: Path) -> None:
+    """The manual's example: one sitting of three cartons in four trains, and is the gallery."""
+    data = read("grocery")
+    is_known = datasets.subject_numbers(data, "identity") % 4 != 3
+    is_new = (data.labels.source_split == "test").to_numpy()
+    people, new = (data[rows].with_factors(["identity"]) for rows in (is_known & ~is_new, is_new))
+    gallery, known = Gallery(Disentangler(random_state=0).fit(people)).add(people), is_known[is_new]
+    print_headings("Asked", "First candidate right", "Right names", "Wrong ones", "To strangers")
+    for rate in (0.05, 0.2):
+        found = gallery.identify(new, false_match_rate=rate)
+        is_right, is_named = found.candidates[:, 0] == new.labels.identity, pd.notna(found.subject)
+        counts = (is_named & each for each in (is_right, known & ~is_right, ~known))
+        print_row(f"{rate:.0%}", f"{is_right[known].mean():.0%}", *(str(x.sum()) for x in counts))
+    names = [f"new/{number:04}.jpg" for number in (6, 11)]
+    shown = new[np.isin(new.names, [name.replace("new", "images") for name in names])]
+    print("", (found := gallery.identify(shown, k=3)).to_frame().round(4).to_csv(), sep="\n")
+    unbraid.identification_sheet(gallery, shown, found, names).savefig(out / "names.jpg")
+
+
 def speed(out: Path) -> None:
     torch.set_num_threads(1), cv2.setNumThreads(1)
     model, data = fitted("cowfaces", 1, out), [read(name) for name in OCCASIONS]
@@ -245,5 +264,5 @@ def large(out: Path) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", unbraid.InputWarning)
     parts = {name: functools.partial(ours, name) for name in OCCASIONS}
-    others = rivals, pretrained, unlabelled, daily, speed, large
+    others = rivals, pretrained, unlabelled, daily, manual, speed, large
     run_parts(__doc__, parts | {each.__name__: each for each in others})

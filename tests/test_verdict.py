@@ -45,6 +45,9 @@ def test_right_candidates_that_get_no_name_are_put_down_to_look_alikes(model, re
     job = matching(score_data(model, *new_tiles, None, None), replace(result, naming=naming))
     assert job.outcome == "partly"
     assert "look alike" in job.advice
+    verdict = replace(result.verdict, jobs=result.verdict.jobs | {"matching": job})
+    page = replace(result, verdict=verdict).to_html()
+    assert "(<code>unbraid explore</code>)" in page
 
 
 def test_a_factor_that_was_not_learned_spoils_the_verdict(model, new_tiles):

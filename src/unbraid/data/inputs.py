@@ -224,7 +224,7 @@ class InputFormat:
         # A picture is rounded once, whatever range it came in: here, unless the model scales it.
         is_scaled = block.dtype != np.uint8 or self.bounds != ([0], [1])
         images = torch.from_numpy(planes.astype(np.float64 if is_scaled else np.float32, order="C"))
-        images = images.sub_(self.black).div_(self.white - self.black)
+        images = (images.sub_(self.black) if self.black else images).div_(self.white - self.black)
         return _fitted(images, self.shape[:2], self.rules.pad).contiguous()
 
     def spans(self, array: NDArray[Any]) -> list[slice]:

@@ -3,10 +3,12 @@
 import base64
 import io
 import json
+import re
 import warnings
 from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from matplotlib import colormaps, colors, rc_context
 from matplotlib.figure import Figure
 
@@ -42,8 +44,13 @@ def fill(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"png": _png, "svg": _svg, "shade": _shade, "percent": _percent}
-    environment.filters["counted"] = counted
+    environment.filters |= {"counted": counted, "commands": _commands}
     return printable(environment.get_template(template).render(values, version=version("unbraid")))
+
+
+def _commands(text: str) -> Markup:
+    """Advice is worded for a terminal too, where backticks set a command apart."""
+    return Markup(re.sub(r"`(unbraid [a-z -]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _png(pixels: Pixels) -> str:

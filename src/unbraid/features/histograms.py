@@ -80,7 +80,8 @@ class Histograms(Descriptor):
         pictures = self._reduced(pictures)
         if torch.compiler.is_exporting() or not pictures.is_cpu:
             return self._described(pictures)
-        parts = pictures.split(max(1, _PIXELS_AT_ONCE // math.prod(self.size)))
+        at_once = _PIXELS_AT_ONCE * self.settings.stride(pictures) // math.prod(self.size)
+        parts = pictures.split(max(1, at_once))
         return torch.cat([*map(self._described, parts)])
 
     def _described(self, pictures: Tensor) -> Tensor:

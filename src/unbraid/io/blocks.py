@@ -30,9 +30,9 @@ def rows_per_block(array: NDArray[Any]) -> int:
     return 1 << max(1, _VALUES_PER_BLOCK // max(1, array[:1].size)).bit_length() - 1
 
 
-def images_per_batch(shape: Sequence[int]) -> int:
-    """As many as keep what they need in a processor's cache."""
-    return min(_MAX_BATCH, max(1, rows_per_block(np.broadcast_to(0, (1, *shape))) // 2))
+def images_per_batch(shape: Sequence[int], per_block: int = 2) -> int:
+    """As many as keep what they need in a processor's cache. Encoding needs less than drawing."""
+    return min(_MAX_BATCH, max(1, rows_per_block(np.broadcast_to(0, (1, *shape))) // per_block))
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -23,7 +23,7 @@ _VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 @torch.no_grad()
 @without_tf32()
 def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
-    size = images_per_batch(rows.shape[1:]) if rows.ndim > 2 else _VECTOR_BATCH
+    size = images_per_batch(rows.shape[1:], per_block=1) if rows.ndim > 2 else _VECTOR_BATCH
     return torch.cat([compute(batch) for batch in rows.split(size)]).numpy(force=True)
 
 
