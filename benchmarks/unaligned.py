@@ -183,14 +183,15 @@ def manual(out: Path) -> None:
     people, new = (data[rows].with_factors(["identity"]) for rows in (is_known & ~is_new, is_new))
     gallery, known = Gallery(Disentangler(random_state=0).fit(people)).add(people), is_known[is_new]
     print_headings("Asked", "First candidate right", "Right names", "Wrong ones", "To strangers")
-    for rate in (0.05, 0.2):
+    for rate in (0.2, 0.05):
         found = gallery.identify(new, false_match_rate=rate)
         is_right, is_named = found.candidates[:, 0] == new.labels.identity, pd.notna(found.subject)
         counts = (is_named & each for each in (is_right, known & ~is_right, ~known))
         print_row(f"{rate:.0%}", f"{is_right[known].mean():.0%}", *(str(x.sum()) for x in counts))
-    names = [f"new/{number:04}.jpg" for number in (6, 11)]
-    shown = new[np.isin(new.names, [name.replace("new", "images") for name in names])]
-    print("", (found := gallery.identify(shown, k=3)).to_frame().round(4).to_csv(), sep="\n")
+    shown = new[[np.argmax(is_right & each) for each in (is_named, ~is_named)]]
+    names = [name.replace("images", "new") for name in shown.names]
+    found = gallery.identify(shown, k=3)
+    print("", found.to_frame().set_axis(names).round(4).to_csv(), sep="\n")
     unbraid.identification_sheet(gallery, shown, found, names).savefig(out / "names.jpg")
 
 
