@@ -65,7 +65,7 @@ class Coding:
         return self.sample.described(self.network, self.context)
 
     def watched(self, rows: Rows) -> Watched | None:
-        """Their retaken copies, on which a gain shows that the originals are too easy for.
+        """Their retaken copies, since the originals may be too easy to show a gain.
 
         The closed form is solved on the descriptors of the training rows alone.
         """
