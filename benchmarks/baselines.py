@@ -51,9 +51,9 @@ def map_across(codes: np.ndarray, subjects: np.ndarray, factor: ArrayLike) -> fl
 
 def first_layer(model: Disentangler) -> Embedding:
     """The visible units of a fitted model."""
-    network = model.network_
+    network, given = model.network_, model.input_format_
     return lambda images: np.concatenate(
-        [*outputs(lambda x: network.features(network.scaling(x)), model.input_format_, images)]
+        [*outputs(network, lambda x: network.features(network.scaling(x)), given, images)]
     )
 
 

@@ -51,8 +51,10 @@ SIDE_BY_SIDE = [
     "catalogue speed",
 ]
 # These are timed by the clock, so each has the machine to itself.
-ALONE = ["search", "unaligned speed", "unaligned large", "speed photographs", "speed release"]
-ON_EVERY_CORE = [f"speed {x}" for x in ("busy", "ratios", "start-up", "gpu", "processes", "scale")]
+ALONE = ["search", "unaligned speed", "unaligned large", "speed photographs"]
+ON_EVERY_CORE = [
+    f"speed {x}" for x in ("release", "busy", "ratios", "start-up", "gpu", "processes", "scale")
+]
 JOBS = [*SIDE_BY_SIDE, *ALONE, *ON_EVERY_CORE]
 
 

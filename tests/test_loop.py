@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -5,6 +7,7 @@ from torch import nn
 from tests.conftest import quick, quick_matcher
 from unbraid.cli.show import progress_bar
 from unbraid.training import Checkpoints, Progress, Schedule, Stage, train
+from unbraid.training.optimiser import Optimiser
 
 
 def fitted(callback):
@@ -98,3 +101,18 @@ def test_a_fit_reports_how_it_does_on_held_out_subjects(make, tiles):
     assert figures[-1] > figures[0] + 0.05
     X = tiles[0]
     assert (watched.pairwise(X) == make(**settings).fit(*tiles).pairwise(X)).all()
+
+
+def test_the_optimisers_steps_are_those_of_pytorchs_class():
+    ours, rows = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2)), torch.randn(9, 4)
+    ours[0].learning_rate_scale = 0.25
+    theirs, optimiser = copy.deepcopy(ours), Optimiser(ours, 0.8, 0.1)
+    groups = [{"params": theirs[0].parameters(), "lr": 0.01}, {"params": theirs[1].parameters()}]
+    rival = torch.optim.AdamW(groups, 0.04, (0.8, 0.999), weight_decay=0.1)
+    for step in range(6):
+        for net in (ours, theirs):  # The second layer sits out every other step.
+            net[: 1 + step % 2](rows).square().sum().backward()
+        optimiser.step(0.04)
+        rival.step()
+        rival.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

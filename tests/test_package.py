@@ -49,3 +49,9 @@ def test_threads_sleep_while_they_wait_unless_the_user_says_otherwise(given, pol
     code = "import os, sys, unbraid; print(os.environ['OMP_WAIT_POLICY'], 'torch' in sys.modules)"
     said = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
     assert said.split() == [policy, "False"]
+
+
+def test_a_fit_does_not_import_the_compiler():
+    code = "import sys, numpy, unbraid; unbraid.RBM(max_steps=2).fit(numpy.eye(8))"
+    code += "; sys.exit('torch._dynamo' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

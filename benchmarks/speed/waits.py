@@ -40,14 +40,20 @@ def _timed(data: Dataset, **variables: str) -> dict[str, float]:
 
 
 def release(_: Path) -> None:
+    """The best of three turns each."""
     data = datasets.split(datasets.london_colour(), 0).train
+    print_headings("London in colour", "Threads", f"`{RELEASE}`", "Now", "Speed-up")
     with tempfile.TemporaryDirectory() as folder:
         source = subprocess.check_output(["git", "archive", RELEASE, "src"])
         subprocess.run(["tar", "-xC", folder], input=source, check=True)
-        old = _timed(data, PYTHONPATH=f"{folder}/src", OMP_NUM_THREADS="1")
-    print_headings("London in colour, on one thread", f"`{RELEASE}`", "Now", "Speed-up")
-    for name, new in _timed(data, OMP_NUM_THREADS="1").items():
-        print_row(name, f"{old[name]:.2f} s", f"{new:.2f} s", f"{old[name] / new:.1f}×")
+        for threads, limit in {"One": {"OMP_NUM_THREADS": "1"}, "All": {}}.items():
+            turns = [
+                (_timed(data, PYTHONPATH=f"{folder}/src", **limit), _timed(data, **limit))
+                for _ in range(3)
+            ]
+            for name in turns[0][0]:
+                old, new = (min(times[name] for times in each) for each in zip(*turns, strict=True))
+                print_row(name, threads, f"{old:.2f} s", f"{new:.2f} s", f"{old / new:.1f}×")
 
 
 def busy(_: Path) -> None:

@@ -5,16 +5,17 @@ and flows are (x, y), from −1 to 1 across the image.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unbraid.products import product
+from unbraid.products import Sparse, product
+
+_PIXELS_AT_ONCE = 2**16
 
 
 def reduced_shape(shape: Sequence[int], max_side: int) -> tuple[int, ...]:
@@ -28,16 +29,25 @@ def resize(images: Tensor, size: Sequence[int], *, cubic: bool = True) -> Tensor
     if images.shape[2:] == tuple(size):
         return images
     rows, columns = (
-        torch.from_numpy(_resampling(old, new, cubic)).to(images)
-        for old, new in zip(images.shape[2:], size, strict=True)
+        _resampling(*sides, cubic) for sides in zip(images.shape[2:], size, strict=True)
     )
     return _along_both(images, rows, columns)
 
 
 def cell_means(maps: Tensor, grid: Sequence[int]) -> Tensor:
-    """Linear `resize` to a few cells, flattened. For so few, one product is quicker than two."""
-    weights = torch.from_numpy(_cell_weights((*maps.shape[2:],), (*grid,))).to(maps)
-    return product(maps.flatten(2), weights.T).flatten(1)
+    """Linear `resize` to a few cells, for maps that have their channels last in memory."""
+    means = _cell_weights((*maps.shape[2:],), (*grid,)) @ maps.flatten(2).mT
+    return torch.unflatten(means.mT, 2, grid)
+
+
+def in_parts(work: Callable[[Tensor], Tensor], images: Tensor, stride: int = 1) -> Tensor:
+    """``work`` on a few images at a time, so that its maps stay in the processor's cache."""
+    if not images.is_cpu or torch.compiler.is_compiling():
+        return work(images)
+    count = max(1, _PIXELS_AT_ONCE * stride // math.prod(images.shape[2:]))
+    if images.shape[0] <= count:
+        return work(images)
+    return torch.cat([*map(work, images.split(count))])
 
 
 def upsample(maps: Tensor, size: Sequence[int]) -> Tensor:
@@ -46,10 +56,9 @@ def upsample(maps: Tensor, size: Sequence[int]) -> Tensor:
     return enlarged
 
 
-def blur(images: Tensor, sigma: float) -> Tensor:
-    """A Gaussian blur."""
-    kernels = (torch.from_numpy(_gaussian(side, sigma)).to(images) for side in images.shape[-2:])
-    return _along_both(images, *kernels)
+def blur(images: Tensor, sigma: float, stride: int = 1) -> Tensor:
+    """A Gaussian blur, of which only every ``stride``-th row and column is found."""
+    return _along_both(images, *(_gaussian(side, sigma, stride) for side in images.shape[-2:]))
 
 
 def high_pass(images: Tensor, sigma: float) -> Tensor:
@@ -105,30 +114,30 @@ def warp(images: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
     return sample(images, grid[:, None], mode)[:, :, 0]
 
 
-def _along_both(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _along_both(images: Tensor, rows: Sparse, columns: Sparse) -> Tensor:
     """``rows @ images @ columns.T``."""
-    return rows @ product(images, columns.T)
+    return product(rows @ images, columns.like(images).T)
 
 
 @lru_cache(64)
-def _cell_weights(size: tuple[int, ...], grid: tuple[int, ...]) -> NDArray[np.float32]:
+def _cell_weights(size: tuple[int, ...], grid: tuple[int, ...]) -> Sparse:
     rows, columns = (_resampling(old, new, False) for old, new in zip(size, grid, strict=True))
-    return np.asarray(np.kron(rows, columns), np.float32)
+    return Sparse(np.kron(rows.matrix, columns.matrix))
 
 
 @lru_cache(64)
-def _resampling(old: int, new: int, cubic: bool) -> NDArray[np.float32]:
+def _resampling(old: int, new: int, cubic: bool) -> Sparse:
     scale = old / new
     x = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * scale) / max(scale, 1)
     weights = np.maximum(1 - x, 0)
     if cubic:  # Keys' kernel, with a = −½.
         weights = np.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (x - 2) ** 2 / 2 * (x < 2))
-    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
+    return Sparse(weights / weights.sum(1, keepdims=True))
 
 
 @lru_cache(64)
-def _gaussian(length: int, sigma: float) -> NDArray[np.float32]:
-    x = np.abs(np.arange(length)[:, None] - np.arange(length)) / sigma
+def _gaussian(length: int, sigma: float, stride: int) -> Sparse:
+    x = np.abs(np.arange(0, length, stride)[:, None] - np.arange(length)) / sigma
     # Cut off, or the tails are denormal numbers, on which processors crawl.
     weights = np.exp(-(x**2) / 2) * (x <= 4)
-    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
+    return Sparse(weights / weights.sum(1, keepdims=True))

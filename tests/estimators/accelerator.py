@@ -8,6 +8,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from unbraid.training import optimiser
+
 DEVICE = torch.device("meta")
 aten = torch.ops.aten
 MAY_MIX = (
@@ -88,7 +90,7 @@ def any_accelerator():
 @contextmanager
 def simulated_accelerator():
     """Within the block, ``device="auto"`` is the stand-in."""
-    fork, adamw, generator = torch.random.fork_rng, torch.optim.AdamW, torch.Generator
+    fork, adamw, generator = torch.random.fork_rng, optimiser.adamw, torch.Generator
     with (
         patch.object(
             torch.accelerator, "current_accelerator", lambda check_available=False: DEVICE
@@ -96,8 +98,9 @@ def simulated_accelerator():
         patch.object(torch.random, "fork_rng", lambda *_, **__: fork([], device_type="cpu")),
         patch.object(torch, "Generator", lambda *_: generator()),
         patch.object(torch, "get_device_module", lambda _: Random),
-        patch.object(torch.optim, "AdamW", lambda *a, **k: adamw(*a, **k | {"fused": False})),
+        patch.object(optimiser, "adamw", lambda *a, **k: adamw(*a, **k | {"fused": False})),
         patch.object(torch.accelerator, "is_available", lambda: False),
+        patch.object(torch, "inference_mode", torch.no_grad),  # It would bypass `Operations`.
         Constructors(),
         Operations(),
     ):

@@ -36,7 +36,8 @@ def weaver():
 def test_edges_and_colours_fall_in_the_bins_that_they_should():
     ramp = torch.linspace(0.2, 0.8, 16).expand(1, 1, 16, 16)
     ramps = torch.cat([ramp, ramp.mT, ramp.flip(3), ramp.mT.flip(2)])
-    assert next(histograms._edges(ramps, SETTINGS)).sum((2, 3)).argmax(1).tolist() == [0, 3, 6, 9]
+    by_blur = histograms._edges(ramps, SETTINGS).sum((2, 3)).view(4, 2, 12)
+    assert by_blur.argmax(2).T.tolist() == [[0, 3, 6, 9]] * 2
     pictures = torch.rand(2, 3, 4, 4)
     torch.testing.assert_close(histograms._colours(pictures, SETTINGS).sum(1), torch.ones(2, 4, 4))
     grey = histograms._colours(torch.full((1, 3, 1, 1), 0.25), SETTINGS).view(5, 5, 5)

@@ -10,6 +10,7 @@ import unbraid
 from tests.conftest import make_tiles, quick, quick_matcher
 from unbraid.features import conv
 from unbraid.machines import units
+from unbraid.training.optimiser import Optimiser
 from unbraid.training.preprocessed import Preprocessed
 
 EXACT = {"noise": 0, "precision": "float32", "validation_fraction": 0, "max_steps": 1}
@@ -31,15 +32,15 @@ WHOLE_FITS = {
 def first_gradient(name):
     """On 23 rows, which two cannot halve. Units take their means, so no noise hides an error."""
     X, y = make_tiles(4)
-    found, update = [], torch.optim.AdamW.step
+    found, update = [], Optimiser.step
 
-    def record(optimiser):
-        (group,) = optimiser.param_groups
-        found.append(torch.cat([p.grad.flatten() for p in group["params"] if p.grad is not None]))
-        update(optimiser)
+    def record(optimiser, rate):
+        (members,) = optimiser.groups.values()
+        found.append(torch.cat([p.grad.flatten() for p in members if p.grad is not None]))
+        update(optimiser, rate)
 
     with (
-        patch.object(torch.optim.AdamW, "step", record),
+        patch.object(Optimiser, "step", record),
         patch.object(conv, "_DROPOUT", 0),
         patch.object(torch, "rand", lambda *_, **__: torch.zeros(())),  # the Matcher's order
         patch.object(units.Binary, "sample", lambda _, mean, generator: mean),

@@ -6,7 +6,6 @@ a search in one thread is not disturbed by a change in another.
 
 import copy
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -20,7 +19,7 @@ from unbraid.catalogue.growing import Growing
 from unbraid.catalogue.shortlist import N_ANCHORS, Shortlist, Sketcher, round_size
 from unbraid.data import InputFormat, Inputs
 from unbraid.estimators.scorer import Scorer
-from unbraid.io.blocks import ArrayBuilder
+from unbraid.io.blocks import each_concatenated
 from unbraid.machines.scores import Half, PairScore
 from unbraid.training.inference import score_table
 
@@ -306,11 +305,8 @@ class MatcherIndex(Index):
 
 def joined(blocks: Iterable[Iterable[Tensor]], n_rows: int) -> list[Tensor]:
     """Each block's results, in place. A list of them, between large tables, fragments the heap."""
-    builders = defaultdict[int, ArrayBuilder](lambda: ArrayBuilder(n_rows))
-    for block in blocks:
-        for place, part in enumerate(block):
-            builders[place].add(part.numpy())
-    return [torch.from_numpy(each.finish()) for each in builders.values()]
+    runs = (map(Tensor.numpy, block) for block in blocks)
+    return [*map(torch.from_numpy, each_concatenated(runs, n_rows))]
 
 
 def _products(a: Tensor, b: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ class Augmentation:
         if not self.camera:
             return images
         # OpenCV has the channels last, and blue first.
-        levels = (255 * images).round().byte().flip(1).movedim(1, 3).contiguous().numpy()
+        levels = (255 * images).round_().byte().flip(1).movedim(1, 3).contiguous().numpy()
         lost = min(self.camera * _QUALITY_LOST, 90) * torch.rand(len(images), generator=generator)
         saved = [
             cv2.imdecode(

@@ -229,8 +229,8 @@ class InputFormat:
 
     def spans(self, array: NDArray[Any]) -> list[slice]:
         """The rows in runs that are worth handing to a process."""
-        size = np.clip(blocks.rows_per_block(array), self.batch_size, _MAX_ROWS)
-        return blocks.spans(len(array), int(size))
+        size = min(max(blocks.rows_per_block(array), self.batch_size), _MAX_ROWS)
+        return blocks.spans(len(array), size)
 
     def restore(self, tensor: Tensor) -> NDArray[np.float32]:
         """The inverse of `tensor`. Images are clipped to the training range."""
@@ -352,8 +352,6 @@ def pictures_in(X: Inputs, size: tuple[int, int] | None = None) -> Sequence[Pict
 
 
 def checked_array(X: Inputs) -> NDArray[Any]:
-    from sklearn.utils import check_array
-
     source: Any = X.images if isinstance(X, Dataset) else X
     if isinstance(source, Tensor):
         source = (source.float() if source.dtype == torch.bfloat16 else source).numpy(force=True)
@@ -369,22 +367,27 @@ def checked_array(X: Inputs) -> NDArray[Any]:
         raise InputError(f"X is a dict of {listing(source)}. Pass one of them, or a DataFrame.")
     if isinstance(source, pd.DataFrame):
         _check_numbers(source)
-    try:
-        array: NDArray[Any] = check_array(
-            source, ensure_2d=False, allow_nd=True, ensure_all_finite=False
-        )
-    except (ValueError, TypeError, RuntimeError) as error:
-        kind = _WrongTypeError if isinstance(error, TypeError) else InputError
-        raise kind(
-            f"Cannot use X: {str(error).splitlines()[0].rstrip('.')}. Pass images or vectors of "
-            "one shape, or image files, and pass any labels as y."
-        ) from error
+    is_plain = type(source) is np.ndarray and source.dtype.kind in "buif" and source.ndim > 1
+    array: NDArray[Any] = source if is_plain and source.size else _converted(source)
     if not 2 <= array.ndim <= 4 or not array.size:
         raise InputError(
             f"X has shape {array.shape}. Reshape your data to (N, D), (N, H, W) or (N, H, W, C)."
         )
     check_values(array)
     return array
+
+
+def _converted(source: Any) -> Any:
+    from sklearn.utils import check_array
+
+    try:
+        return check_array(source, ensure_2d=False, allow_nd=True, ensure_all_finite=False)
+    except (ValueError, TypeError, RuntimeError) as error:
+        kind = _WrongTypeError if isinstance(error, TypeError) else InputError
+        raise kind(
+            f"Cannot use X: {str(error).splitlines()[0].rstrip('.')}. Pass images or vectors of "
+            "one shape, or image files, and pass any labels as y."
+        ) from error
 
 
 def _check_numbers(table: pd.DataFrame) -> None:

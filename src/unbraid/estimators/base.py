@@ -73,7 +73,8 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
     @property
     def fitted(self) -> Fitted[Network]:
         """All that the last fit found."""
-        check_is_fitted(self)
+        if not hasattr(self, "_fitted"):
+            check_is_fitted(self)
         return self._fitted
 
     def as_array(self, X: Inputs, *, second: bool = False) -> NDArray[Any]:
@@ -111,16 +112,14 @@ class Estimator(BaseEstimator, Generic[Network]):  # type: ignore[misc]
 
     @property
     def _network(self) -> Network:
-        check_is_fitted(self)
-        network, device = self._fitted.network, self.compute_device
+        network, device = self.fitted.network, self.compute_device
         if network.backbones[0].scaling.like.device != torch.empty(0, device=device).device:
             network.to(device)
         return network
 
     @property
     def _renderer(self) -> Renderer:
-        check_is_fitted(self)
-        renderer = self._fitted.renderer
+        renderer = self.fitted.renderer
         return renderer if renderer.needs_cpu else renderer.to(self.compute_device)
 
     def _begin(self, callback: Callback, checkpoint: CheckpointArgument = None) -> Run:

@@ -16,11 +16,12 @@ from unbraid.estimators.drawing import Drawing
 from unbraid.estimators.generating import Generating
 from unbraid.estimators.scorer import Scorer
 from unbraid.features import Features
-from unbraid.io.blocks import Array, Codes, align_rows, concatenated, take
+from unbraid.io.blocks import Array, Codes, align_rows, concatenated
 from unbraid.io.pictures import ImageSize
 from unbraid.metrics import unit_rows
 from unbraid.models import Encoder
 from unbraid.training.disentangling import fit_disentangler, make_task
+from unbraid.training.inference import by_group
 from unbraid.training.recipes import AugmentArgument, Weights
 from unbraid.training.run import Run
 from unbraid.training.supervision import supervise
@@ -216,8 +217,9 @@ class Disentangler(Drawing, Generating, Scorer[Encoder]):
     def codes(
         self, array: NDArray[Any], factor: str, *, second: bool = False, spill: bool = False
     ) -> Array:
-        rank, parts = self.code_size(factor), self.input_format_.spans(array)
-        codes = (self._encode(take(array, rows))[factor][:, :rank] for rows in parts)
+        rank, network = self.code_size(factor), self._network
+        parts = (by_group(network, [x], len(x)) for x in self._joined_codes(array))
+        codes = (each[factor][:, :rank] for each in parts)
         return concatenated(map(unit_rows, codes), len(array), spill=spill)
 
     def code_size(self, factor: str) -> int:

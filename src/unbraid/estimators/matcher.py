@@ -272,7 +272,8 @@ class Matcher(Scorer[PairScorer]):
     def codes(
         self, array: NDArray[Any], factor: str, *, second: bool = False, spill: bool = False
     ) -> Array:
-        parts = outputs(self._network.backbones[-second], self.format_of(second=second), array)
+        side = self._network.backbones[-second]
+        parts = outputs(side, side, self.format_of(second=second), array)
         return concatenated(parts, len(array), spill=spill)
 
     def code_size(self, factor: str) -> int:

@@ -1,7 +1,7 @@
 """A descriptor that needs no download: what each part of a picture is made of."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,9 +11,8 @@ from torch.nn import functional
 
 from unbraid.features.descriptor import Descriptor
 from unbraid.features.omp import learn_atoms
-from unbraid.imaging import blur, cell_means, resize
+from unbraid.imaging import blur, cell_means, in_parts, resize
 
-_PIXELS_AT_ONCE = 2**16  # With more, the maps outgrow the memory that is kept between calls.
 _N_PATCHES, _WHITENING_FLOOR = 20_000, 0.01
 
 
@@ -78,43 +77,39 @@ class Histograms(Descriptor):
 
     def forward(self, pictures: Tensor, bfloat16: bool = False) -> Tensor:
         pictures = self._reduced(pictures)
-        if torch.compiler.is_exporting() or not pictures.is_cpu:
-            return self._described(pictures)
-        at_once = _PIXELS_AT_ONCE * self.settings.stride(pictures) // math.prod(self.size)
-        parts = pictures.split(max(1, at_once))
-        return torch.cat([*map(self._described, parts)])
+        return in_parts(self._described, pictures, self.settings.stride(pictures))
 
     def _described(self, pictures: Tensor) -> Tensor:
         stride = self.settings.stride(pictures)
+        colours = _colours(pictures[..., ::stride, ::stride], self.settings)
         kinds = (
-            [_colours(pictures[..., ::stride, ::stride], self.settings)],
-            _edges(pictures, self.settings),
-            self._atoms(pictures),
+            _rooted(resize(colours, self.settings.grid, cubic=False)),
+            edge_histograms(pictures, self.settings),
+            _rooted(self._atoms(pictures)),
         )
-        return torch.cat([_pooled(maps, self.settings) for maps in kinds], dim=1)
+        return torch.cat(kinds, dim=1)
 
     def _reduced(self, pictures: Tensor) -> Tensor:
         return resize(pictures.clamp(min=1e-8), self.size, cubic=False)
 
-    def _atoms(self, pictures: Tensor) -> Iterator[Tensor]:
-        """How far each atom's response, of either sign, stands out from those of the others."""
-        logarithm = (pictures + self.settings.dark).log()
-        responses = functional.conv2d(
-            logarithm, self.filters, stride=self.settings.stride(pictures)
-        )
-        scale = (responses.square().mean(1, keepdim=True) + 0.1).rsqrt()
-        for sign in (1, -1):
-            yield (responses * (sign * scale)).sub_(1).relu_()
+    def _atoms(self, pictures: Tensor) -> Tensor:
+        """By cell, how far each atom's response, of either sign, stands out from the others'."""
+        logarithm, stride = (pictures + self.settings.dark).log(), self.settings.stride(pictures)
+        filters = self.filters.to(memory_format=torch.channels_last)
+        responses = functional.conv2d(logarithm, filters, stride=stride)
+        squares = torch.linalg.vector_norm(responses, dim=1, keepdim=True).square()
+        relative = responses * (squares / self.settings.atoms + 0.1).rsqrt()
+        excesses = (relative - 1).relu_(), relative.neg_().sub_(1).relu_()
+        return torch.cat([cell_means(each, self.settings.grid) for each in excesses], dim=1)
 
 
 def edge_histograms(pictures: Tensor, settings: Settings) -> Tensor:
-    return _pooled(_edges(pictures, settings), settings)
+    return _rooted(resize(_edges(pictures, settings), settings.grid, cubic=False))
 
 
-def _pooled(maps: Iterable[Tensor], settings: Settings) -> Tensor:
-    """Maps are large, so each is pooled before the next is made."""
-    cells = torch.cat([cell_means(each, settings.grid) for each in maps], dim=1)
-    return functional.normalize((cells + 1e-8).sqrt())  # The floor keeps the gradient finite.
+def _rooted(cells: Tensor) -> Tensor:
+    roots = (cells + 1e-8).sqrt().flatten(1)  # The floor keeps the gradient finite.
+    return functional.normalize(roots)
 
 
 def _colours(pictures: Tensor, settings: Settings) -> Tensor:
@@ -136,22 +131,19 @@ def _bins(values: Tensor, count: int) -> Tensor:
     return (1 - (values.clamp(0, 1) * (count - 1) - centres).abs()).relu()
 
 
-def _edges(pictures: Tensor, settings: Settings) -> Iterator[Tensor]:
+def _edges(pictures: Tensor, settings: Settings) -> Tensor:
     """The gradient's strength against that of its surroundings, times cos⁸ to each direction."""
     logarithm = (pictures.mean(1, keepdim=True) + settings.dark).log()
-    angles = torch.arange(settings.directions).to(pictures).view(-1, 1, 1) * (
-        2 * math.pi / settings.directions
-    )
-    stride = settings.stride(pictures)
-    for sigma in settings.blurs:
-        smooth = functional.pad(blur(logarithm, sigma), (1, 1, 1, 1), mode="replicate")
-        across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
-        down = smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1]
-        strength = (across.square() + down.square() + 1e-8).sqrt()
-        across, down, strength, usual = (
-            each[..., ::stride, ::stride] for each in (across, down, strength, blur(strength, 3.0))
-        )
-        scale = (strength / (usual + 0.01)).sqrt().sqrt().sqrt() / strength
-        across, down = across * scale, down * scale
-        roots = torch.addcmul(across * angles.cos(), down, angles.sin())
-        yield roots.clamp_(min=1e-2).square_().square_().square_()  # No power is denormal.
+    smooth = torch.cat([blur(logarithm, sigma) for sigma in settings.blurs], dim=1)
+    smooth = functional.pad(smooth, (1, 1, 1, 1), mode="replicate")
+    across = smooth[..., 1:-1, 2:] - smooth[..., 1:-1, :-2]
+    down = smooth[..., 2:, 1:-1] - smooth[..., :-2, 1:-1]
+    strength = (across.square() + down.square() + 1e-8).sqrt()
+    usual = blur(strength, 3.0, stride := settings.stride(pictures))
+    across, down, strength = (each[..., ::stride, ::stride] for each in (across, down, strength))
+    scale = (strength / (usual + 0.01)).sqrt().sqrt().sqrt() / strength
+    angles = torch.arange(settings.directions).to(pictures) * (2 * math.pi / settings.directions)
+    gradients = torch.stack([across * scale, down * scale], dim=2).flatten(3)
+    roots = torch.stack([angles.cos(), angles.sin()], dim=1) @ gradients
+    powers = roots.clamp_(min=1e-2).square_().square_().square_()  # None is denormal.
+    return torch.unflatten(powers.flatten(1, 2), 2, strength.shape[2:])

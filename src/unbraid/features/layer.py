@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -26,6 +26,7 @@ class LayerRecipe:
     units: str
     n_components: int
     max_side: int
+    widths: Sequence[int] | None  # of a convolutional layer's stages, if not its usual ones
 
 
 class FirstLayer(nn.Module, ABC):
@@ -43,6 +44,7 @@ class FirstLayer(nn.Module, ABC):
     takes_vectors: ClassVar[bool] = False
     can_be_binary: ClassVar[bool] = False
     draws: ClassVar[bool] = True  # whether it has a `decode`
+    suits_threads: ClassVar[bool] = True  # whether several batches may go through it at once
     units = "gaussian"  # the kind of visible unit that its output is
     learning_rate_scale = 1.0
     uses_cache = True  # whether it may keep features on disk, which passes no gradient

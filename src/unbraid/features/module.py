@@ -16,6 +16,7 @@ class OwnModule(FirstLayer):
 
     kind = name = "module"
     regime, takes_vectors, draws = "learned", True, False
+    suits_threads = False  # It may keep state between its calls.
 
     def __init__(self, module: nn.Module, shape: Sequence[int]) -> None:
         super().__init__()

@@ -45,6 +45,7 @@ class Pretrained(FixedFeatures):
 
     kind = name = "pretrained"
     regime, takes_vectors = "frozen", True  # So that `create` refuses them in its own words.
+    suits_threads = False  # Its products are large enough for PyTorch to divide.
 
     def __init__(
         self,

@@ -1,9 +1,11 @@
 """Arrays that may be larger than memory: reading a part of one, and making one part by part."""
 
 import hashlib
+import math
 import mmap
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any, TypeAlias
 
@@ -26,13 +28,17 @@ def spans(n_rows: int, size: int) -> list[slice]:
 
 
 def rows_per_block(array: NDArray[Any]) -> int:
-    """A power of two, so that a block divides evenly into smaller ones."""
-    return 1 << max(1, _VALUES_PER_BLOCK // max(1, array[:1].size)).bit_length() - 1
+    return _rows_per_block(array.shape[1:])
 
 
 def images_per_batch(shape: Sequence[int], per_block: int = 2) -> int:
     """As many as keep what they need in a processor's cache. Encoding needs less than drawing."""
-    return min(_MAX_BATCH, max(1, rows_per_block(np.broadcast_to(0, (1, *shape))) // per_block))
+    return min(_MAX_BATCH, max(1, _rows_per_block(shape) // per_block))
+
+
+def _rows_per_block(shape: Sequence[int]) -> int:
+    """A power of two, so that a block divides evenly into smaller ones."""
+    return 1 << max(1, _VALUES_PER_BLOCK // max(1, math.prod(shape))).bit_length() - 1
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -124,6 +130,17 @@ def concatenated(
     for part in parts:
         builder.add(part)
     return builder.finish()
+
+
+def each_concatenated(
+    runs: Iterable[Iterable[NDArray[Any]]], n_rows: int, *, spill: bool = False
+) -> list[NDArray[Any]]:
+    """`concatenated`, for several arrays. Each run holds the next part of each."""
+    builders = defaultdict[int, ArrayBuilder](lambda: ArrayBuilder(n_rows, spill=spill))
+    for run in runs:
+        for place, part in enumerate(run):
+            builders[place].add(part)
+    return [each.finish() for each in builders.values()]
 
 
 def align_rows(*arrays: NDArray[Any]) -> list[NDArray[Any]]:

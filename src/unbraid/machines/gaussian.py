@@ -105,10 +105,8 @@ class GaussianUnits(Solved):
 
 def whitening(residuals: Tensor, ridge: float) -> Tensor:
     """(D, D) axes that give the residuals unit variance, but for ``ridge`` times its mean."""
-    covariance = _moments(residuals).double() / len(residuals)
-    identity = torch.eye(len(covariance)).to(covariance)
-    root = torch.linalg.cholesky(covariance + (ridge * covariance.diag().mean() + 1e-12) * identity)
-    axes: Tensor = torch.linalg.solve_triangular(root.T, identity, upper=True)
+    root = _root(residuals, ridge)
+    axes: Tensor = torch.linalg.solve_triangular(root.T, torch.eye(len(root)).to(root), upper=True)
     return axes.to(residuals)
 
 
@@ -121,10 +119,9 @@ def group_means(rows: Tensor, groups: Tensor, count: int = 0) -> Tensor:
 
 def discriminant(means: Tensor, residuals: Tensor) -> Affine:
     """log p(c | v), up to a constant, for equally likely values with these means."""
-    axes, centre = whitening(residuals, _CONDITION_RIDGE * _crowding(residuals)), means.mean(0)
-    places = (means - centre) @ axes
-    weights = axes @ places.T
-    return Affine(weights, -centre @ weights - places.square().sum(1) / 2)
+    root, centre = _root(residuals, _CONDITION_RIDGE * _crowding(residuals)), means.mean(0)
+    weights = torch.cholesky_solve((means - centre).T.to(root), root).to(means)
+    return Affine(weights, -((means + centre).T * weights).sum(0) / 2)
 
 
 def condition_means(visible: Tensor, conditions: Tensor, subjects: Tensor) -> Tensor:
@@ -166,6 +163,14 @@ def _errors(units: Tensor, conditions: Tensor, subjects: Tensor) -> Tensor:
     whole, own = ((group_means(counted, g) * g.bincount()[:, None])[g] for g in (subjects, cells))
     count, total = (whole - own).tensor_split([1], dim=1)
     return (total / count.clamp(min=1) - units) * (count > 0.5)
+
+
+def _root(residuals: Tensor, ridge: float) -> Tensor:
+    """The Cholesky factor of their covariance, in float64."""
+    covariance = _moments(residuals).double().div_(len(residuals))
+    covariance.diagonal().add_(ridge * covariance.diagonal().mean() + 1e-12)
+    root: Tensor = torch.linalg.cholesky(covariance)
+    return root
 
 
 def _moments(rows: Tensor) -> Tensor:

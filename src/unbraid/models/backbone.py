@@ -53,7 +53,8 @@ class Exposure:
 
     def levels(self, scaled: Tensor) -> Tensor:
         """(N, C, 1, 1)."""
-        moments = (scaled - self.black).square_().square_().mean((2, 3), keepdim=True)
+        squares = (scaled - self.black if self.black else scaled).square()
+        moments = squares.square_().mean((2, 3), keepdim=True)
         return moments.clamp(min=self.floor**4).pow(1 / 4)
 
 
@@ -74,7 +75,8 @@ class Backbone(nn.Module):
     def amplified(self, scaled: Tensor, gains: Tensor) -> Tensor:
         if self.exposure is None:
             return scaled
-        return torch.addcmul(self.exposure.black * (1 - gains), scaled, gains)
+        amplified, black = scaled * gains, self.exposure.black
+        return amplified.add_(black * (1 - gains)) if black else amplified
 
     def normalised(self, scaled: Tensor) -> Tensor:
         return self.amplified(scaled, self.gains(scaled))
@@ -98,6 +100,10 @@ class Backbone(nn.Module):
     def features(self, scaled: Tensor) -> Tensor:
         """The first layer's output, for inputs that have been through `Scaling`."""
         return Backbone.visible(self, self.preprocess(scaled.to(self.scaling.like)))
+
+    @property
+    def suits_threads(self) -> bool:
+        return self.scaling.like.is_cpu and self.layer.suits_threads
 
     @property
     def _is_frozen(self) -> bool:

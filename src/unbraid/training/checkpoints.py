@@ -13,10 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch.optim import Optimizer
-
 from unbraid.errors import DamagedFileError, InputError, InputWarning, listing
 from unbraid.storage import FORMAT_VERSION, Archive, check_writable, read_archive, write_archive
+from unbraid.training.optimiser import Optimiser
 from unbraid.training.world import current_world
 
 if TYPE_CHECKING:
@@ -70,10 +69,9 @@ class Checkpoints:
     def is_due(self) -> bool:
         return self.world.leads and time.monotonic() - self._written >= self.seconds
 
-    def save(self, stage: "Stage", optimiser: Optimizer, progress: dict[str, Any]) -> None:
+    def save(self, stage: "Stage", optimiser: Optimiser, progress: dict[str, Any]) -> None:
         """A failure is only a warning: the fit can still end with a model."""
-        parts = {"weights": stage.module.state_dict()}
-        parts |= {f"optimiser.{i}": each for i, each in optimiser.state_dict()["state"].items()}
+        parts = {"weights": stage.module.state_dict(), "optimiser": optimiser.state_dict()}
         own = {"generator": stage.generator.get_state()} if stage.generator else {}
         own |= (
             {key: t.cpu() for key, t in stage.chains.state_dict().items()} if stage.chains else {}
@@ -94,16 +92,12 @@ class Checkpoints:
             self._has_warned = True
         self._written = time.monotonic()
 
-    def restore(self, stage: "Stage", optimiser: Optimizer) -> dict[str, Any] | None:
+    def restore(self, stage: "Stage", optimiser: Optimiser) -> dict[str, Any] | None:
         """Undo `save`, and return the stage's progress, if it has any."""
         progress: dict[str, Any] | None = self._archive.settings["stages"].get(stage.name)
         if progress:
             stage.module.load_state_dict(self._archive.under(f"{stage.name}.weights"))
-            state = optimiser.state_dict()
-            for key, tensor in self._archive.under(f"{stage.name}.optimiser").items():
-                number, name = key.split(".")
-                state["state"].setdefault(int(number), {})[name] = tensor.clone()
-            optimiser.load_state_dict(state)
+            optimiser.load_state_dict(self._archive.under(f"{stage.name}.optimiser"))
             own = self._archive.under(f"{stage.name}.rank.{self.world.rank}")
             if stage.generator:
                 stage.generator.set_state(own.pop("generator"))

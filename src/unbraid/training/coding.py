@@ -18,6 +18,7 @@ from unbraid.metrics import Comparisons, Separation, TrainedProbes, auroc, separ
 from unbraid.models import Encoder
 from unbraid.models.coder import POSTERIOR, VISIBLE, Coder, Sources
 from unbraid.training import defaults
+from unbraid.training.inference import Known
 from unbraid.training.readout import merged_classes
 from unbraid.training.sample import Described, Sample, principal_components, reduced
 from unbraid.training.solving import Design, add_inverses, default_trusts, solve, weighed
@@ -29,18 +30,17 @@ from unbraid.training.validating import (
     folds,
     impostors,
     on_rows,
-    watched_pairs,
 )
+from unbraid.training.watching import Watched, watched_pairs
 
 _MAX_VALUES = 200  # of a condition. A factor with more is coded as a subject is.
 
 
-class Watched(NamedTuple):
-    """The held-out pairs that show how training is going."""
-
-    pairs: Comparisons
-    inputs: Tensor  # preprocessed
-    closed_form: Array  # each pair's cosine, or zero
+class Solution(NamedTuple):
+    coder: Coder | None
+    measured: dict[str, Any]  # fields of its `Readout`
+    sample: Known  # the sample's own rows, as it codes them
+    unseen: Codes  # of the same rows, by a coder that knows no held-out one
 
 
 class Coding:
@@ -84,8 +84,7 @@ class Coding:
 
     def after_training(
         self, held_out: tuple[Rows, Rows], rate: float, *, erase: bool, is_trained: bool
-    ) -> tuple[Coder | None, dict[str, Any], Codes]:
-        """The coder, the measured fields of its `Readout`, and codes that know no held-out row."""
+    ) -> Solution:
         features, posteriors = self.described.trained(self.network, self.context.run)
         sources = Sources(
             self._reduced(features) if erase else {}, self.described.levels, posteriors
@@ -166,7 +165,7 @@ def _cross_validated(
     design: Design | None,
     held_out: tuple[Rows, Rows],
     rate: float,
-) -> tuple[Coder | None, dict[str, Any], Codes]:
+) -> Solution:
     """With no design, codes are posteriors.
 
     The first of the ``held_out`` rows weigh the sources. The others are measured under coders that
@@ -195,24 +194,35 @@ def _cross_validated(
             found += [(name, x, x.cosines(own[name])) for name, x in compared if x.usable]
         return found
 
-    parts = world.map(trials, [*folds(task, train)] if split.by_subject else [])
-    more, codes = [each for part in parts for each in part], codes_without(design, validation)
+    parts = [*folds(task, train)] if split.by_subject else []
+    more = [each for part in world.map_batches(trials, parts, threaded=True) for each in part]
+    pairs = task.comparisons(task.factor, validation) if task.factor in task.scored else None
+    wanted = {"all": (design, validation[:0]), "validation": (design, validation)}
+    if len(watched):
+        wanted["held out"] = design, np.hstack([validation, watched])
+    if alone and pairs and pairs.usable and context.recipe.schedule.steps:
+        wanted["closed form"] = alone, validation
+    solved = world.map_batches(lambda x: without(*x), [*wanted.values()], threaded=True)
+    coders = dict(zip(wanted, solved, strict=True))
+
+    codes = _codes(coders["validation"], originals)
     fields: dict[str, Any] = {
         "calibration": calibrations(
             task, validation, split.by_subject, _cosines(codes), more, rate
         ),
         "validation": _separation(task, codes, train, validation, split.by_subject),
     }
-    pairs = task.comparisons(task.factor, validation) if task.factor in task.scored else None
-    if alone and pairs and pairs.usable and context.recipe.schedule.steps:
-        code = codes_without(alone, validation)[task.factor]
+    if pairs and "closed form" in coders:
+        code = _codes(coders["closed form"], originals)[task.factor]
         fields["closed_form_auroc"] = auroc(pairs.cosines(code), pairs.match)
-    if coder := without(design):
-        add_inverses(coder, sources)
-    fields["probes"] = TrainedProbes.fit(
-        _codes(coder, originals), task.scored, task.open_subject, train
-    )
-    return coder, fields, codes_without(design, validation, watched) if len(watched) else codes
+    every = coder.codes(sources) if (coder := coders["all"]) else sources.posteriors
+    if coder:
+        add_inverses(coder, every, sources.posteriors)
+    final = {name: each[: sample.n_originals].numpy() for name, each in every.items()}
+    fields["probes"] = TrainedProbes.fit(final, task.scored, task.open_subject, train)
+    known = Known(sample.rows[: sample.n_originals], final, _codes(None, originals))
+    unseen = _codes(coders["held out"], originals) if len(watched) else codes
+    return Solution(coder, fields, known, unseen)
 
 
 def _cosines(codes: Codes) -> Callable[[str, Comparisons], Array]:

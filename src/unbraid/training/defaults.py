@@ -77,8 +77,12 @@ DISENTANGLER = Defaults(
             "weight_decay": 0.2,
             "stops_early": True,
         },
-        # A shorter run gets a higher rate, up to twice; more than that upsets the shortest.
-        ("conv", "default"): {"full_rate_from_steps": 600},
+        ("conv", "default"): {
+            # A shorter run gets a higher rate, up to twice; more than that upsets the shortest.
+            "full_rate_from_steps": 600,
+            # Wider stages take twice the time, and only a Matcher is the better for them.
+            "widths": [16, 32, 96, 128, 128],
+        },
         ("conv", "paper"): {"drawing_steps": None},
         ("rbm", "paper"): {"visible": "binary"},
     },

@@ -17,15 +17,15 @@ from unbraid.data.splits import halves
 from unbraid.io.blocks import Array, Codes
 from unbraid.machines.gaussian import Affine
 from unbraid.machines.initialise import initialise
-from unbraid.metrics import auroc, nearest, unit_rows
+from unbraid.metrics import nearest, unit_rows
 from unbraid.metrics.comparisons import at_most
 from unbraid.models import Encoder
-from unbraid.models.coder import POSTERIOR, Coder
+from unbraid.models.coder import Coder
 from unbraid.objectives.combined import Objective
 from unbraid.renderers import Decoder, Examples, Renderer
 from unbraid.training import CPU, Stage, defaults, isolated, pipeline
 from unbraid.training.batches import Batches
-from unbraid.training.coding import Coding, Watched
+from unbraid.training.coding import Coding
 from unbraid.training.completing import completed
 from unbraid.training.disentangler_settings import Settings, make_settings
 from unbraid.training.inference import batched, read
@@ -36,11 +36,11 @@ from unbraid.training.rendering import Teaching, fit_renderer, renderer_bytes
 from unbraid.training.run import Run
 from unbraid.training.supervision import FREE_GROUP, Supervision
 from unbraid.training.task import Context, Fitted, Task
-from unbraid.training.validating import watched_pairs
+from unbraid.training.watching import Watched
 
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
-_CARRIED_ROWS, _UNLABELLED_ROWS, _DESCRIBED_ROWS = 2000, 150, 64
+_CARRIED_ROWS, _UNLABELLED_ROWS, _DESCRIBED_ROWS, _CHECKED_ROWS = 2000, 150, 64, 256
 
 
 def make_task(
@@ -96,8 +96,10 @@ def fit_disentangler(
         if stage.stops_early or run.callback:
             rows = held_out[0] if len(held_out[0]) else held_out[1]
             is_described = coding and settings.erase and network.descriptors
-            watched = coding.watched(rows) if coding and is_described else _watched(context, rows)
-            stage = _watching(stage, network, context, watched) if watched else stage
+            watched = (
+                coding.watched(rows) if coding and is_described else Watched.among(context, rows)
+            )
+            stage = watched.validating(stage, network, context) if watched else stage
         history = run.train(stage, recipe.schedule, recipe.seed)
         _check_healthy(network.eval(), context)
 
@@ -106,17 +108,20 @@ def fit_disentangler(
             pipeline.new_readout(context, [*sizes], fitted_rows), is_trained=is_trained
         )
         if coding:
-            network.coder, measured, unseen = coding.after_training(
+            solved = coding.after_training(
                 held_out,
                 plan.chosen["false_accept_rate"],
                 erase=settings.erase,
                 is_trained=is_trained,
             )
+            network.coder = solved.coder
             run.world.broadcast(network.to(run.device))
-            codes, posteriors = read(network, task.formats[0], task.arrays[0], run.bfloat16)
-            readout = replace(readout, **measured, **_class_means(task, codes, posteriors))
+            known, own = solved.sample.rows, solved.unseen.get(task.factor)
+            codes, posteriors = read(
+                network, task.formats[0], task.arrays[0], run.bfloat16, solved.sample
+            )
+            readout = replace(readout, **solved.measured, **_class_means(task, codes, posteriors))
             typicality = pipeline.fit_typicality(context, Augmentation(), previous)
-            known, own = coding.sample.rows[: coding.sample.n_originals], unseen.get(task.factor)
         else:
             known, own = at_most(split.train, _UNLABELLED_ROWS), None
             if task.photographs:
@@ -189,31 +194,9 @@ def _stage(network: Encoder, context: Context, settings: Settings) -> Stage:
     return Stage(network, lambda step: objective(batches.at(step)), batches.generator, objective)
 
 
-def _watched(context: Context, rows: Rows) -> Watched | None:
-    if not (pairs := watched_pairs(context.task, rows)):
-        return None
-    used, pairs = pairs.renumbered()
-    return Watched(pairs, context.inputs[0][used], np.zeros(len(pairs.match), np.float32))
-
-
-def _watching(stage: Stage, network: Encoder, context: Context, watched: Watched) -> Stage:
-    """Validated by the AUROC of the posterior together with any closed form."""
-    (pairs, inputs, closed_form), run = watched, context.run
-
-    def posterior(x: Tensor) -> Tensor:
-        visible = network.visible(x.to(run.device), run.bfloat16)
-        return network.posteriors(visible)[context.task.factor]
-
-    def validate() -> float:
-        trained = pairs.cosines(batched(posterior, inputs))
-        return auroc(closed_form + defaults.SOURCE_WEIGHTS[POSTERIOR] * trained, pairs.match)
-
-    return stage._replace(validate=validate, untrained=auroc(closed_form, pairs.match))
-
-
 @torch.no_grad()
 def _check_healthy(network: Encoder, context: Context) -> None:
-    sample = context.inputs[0].sample(context.split.train, context.recipe.seed)[:1000]
+    sample = context.inputs[0].sample(context.split.train, context.recipe.seed)[:_CHECKED_ROWS]
     device = context.run.device
     visible = torch.tensor(batched(lambda x: network.visible(x.to(device)), sample), device=device)
     hidden = network.infer(visible).hidden

@@ -1,7 +1,8 @@
 """A model over arrays of any length, a batch at a time, on the model's device."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -9,74 +10,103 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unbraid.data import InputFormat
-from unbraid.io.blocks import Array, ArrayBuilder, Codes, images_per_batch, spans
+from unbraid.data.factors import Rows
+from unbraid.io.blocks import Array, Codes, each_concatenated, images_per_batch, spans
 from unbraid.machines.scores import PairScore
-from unbraid.models import Encoder, PairScorer
+from unbraid.models import Backbone, Encoder, PairScorer
 from unbraid.renderers import Decoder, Renderer
 from unbraid.training import current_world
 from unbraid.training.devices import keep_freed_memory, without_tf32
+
+_Result = TypeVar("_Result")
 
 # As many rows as keep what they need in a processor's cache.
 _VECTOR_BATCH, _PAIR_BATCH = 512, 1024
 
 
-@torch.no_grad()
-@without_tf32()
 def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
-    size = images_per_batch(rows.shape[1:], per_block=1) if rows.ndim > 2 else _VECTOR_BATCH
-    return torch.cat([compute(batch) for batch in rows.split(size)]).numpy(force=True)
+    with torch.inference_mode(), without_tf32():
+        found = [compute(batch) for batch in rows.split(_batch_size(rows.shape[1:]))]
+        return torch.cat(found).numpy(force=True)
 
 
 def outputs(
-    compute: Callable[[Tensor], Tensor], input_format: InputFormat, array: NDArray[Any]
+    side: Backbone, compute: Callable[[Tensor], Tensor], given: InputFormat, array: NDArray[Any]
 ) -> Iterator[Array]:
-    """For an array that the format has checked, a run of rows at a time. Processes divide them."""
-    keep_freed_memory()
-    return current_world().map(
-        lambda span: batched(compute, input_format.tensor(array, span)), input_format.spans(array)
-    )
+    """For an array that the format has checked, a run of rows at a time."""
+    return _divided(lambda span: batched(compute, given.tensor(array, span)), side, array)
 
 
 def encoded(
+    network: Encoder, given: InputFormat, array: NDArray[Any], bfloat16: bool
+) -> Iterator[Array]:
+    """Runs of codes, with the groups side by side."""
+    return outputs(network, lambda x: _side_by_side(network.read(x, bfloat16)[0]), given, array)
+
+
+def _divided(
+    work: Callable[[slice], _Result], side: Backbone, array: NDArray[Any]
+) -> Iterator[_Result]:
+    """Among processes and threads."""
+    keep_freed_memory()
+    batches = spans(len(array), _batch_size(array.shape[1:]))
+    return current_world().map_batches(work, batches, threaded=side.suits_threads)
+
+
+def _batch_size(shape: Sequence[int]) -> int:
+    return images_per_batch(shape, per_block=1) if len(shape) > 1 else _VECTOR_BATCH
+
+
+class Known(NamedTuple):
+    """Some rows, in order, that need not be read again."""
+
+    rows: Rows
+    codes: Codes
+    posteriors: Codes
+
+
+def read(
     network: Encoder,
     input_format: InputFormat,
     array: NDArray[Any],
     bfloat16: bool,
-    with_posteriors: bool = False,
-) -> Iterator[Array]:
-    """Runs of codes, with the groups side by side, and after them any posteriors."""
-
-    def compute(rows: Tensor) -> Tensor:
-        parts = network.read(rows, bfloat16)[: 1 + with_posteriors]
-        return torch.cat([each for part in parts for each in part.values()], dim=1)
-
-    return outputs(compute, input_format, array)
-
-
-def read(
-    network: Encoder, input_format: InputFormat, array: NDArray[Any], bfloat16: bool
+    known: Known | None = None,
 ) -> tuple[Codes, Codes]:
     """Every row's codes and posteriors, on disk if they are many."""
-    parts = encoded(network, input_format, array, bfloat16, with_posteriors=True)
-    both = _by_width(parts, [*network.sizes.values()] * 2, len(array), spill=True)
-    names, count = network.sizes, len(network.sizes)
-    return dict(zip(names, both[:count], strict=True)), dict(zip(names, both[count:], strict=True))
+    names, widths = [*network.sizes], [*network.sizes.values()] * 2
+
+    def work(span: slice) -> list[Array]:
+        rows = np.arange(span.start, span.stop)
+        found, is_new = np.empty((len(rows), sum(widths)), np.float32), np.ones(len(rows), bool)
+        if known:
+            is_new = ~np.isin(rows, known.rows)
+            places = known.rows.searchsorted(rows[~is_new])
+            found[~is_new] = np.hstack([each[name][places] for each in known[1:] for name in names])
+        if is_new.any():
+            inputs = input_format.tensor(array, rows[is_new])
+            found[is_new] = batched(lambda x: _side_by_side(*network.read(x, bfloat16)), inputs)
+        return _columns(found, widths)
+
+    both = each_concatenated(_divided(work, network, array), len(array), spill=True)
+    codes, posteriors = both[: len(names)], both[len(names) :]
+    return dict(zip(names, codes, strict=True)), dict(zip(names, posteriors, strict=True))
 
 
 def by_group(
     encoder: Encoder, parts: Iterable[Array], n_rows: int, *, spill: bool = False
 ) -> Codes:
     """Runs of codes that are side by side, as one array for each group."""
-    arrays = _by_width(parts, [*encoder.sizes.values()], n_rows, spill)
-    return dict(zip(encoder.sizes, arrays, strict=True))
+    sizes = encoder.sizes
+    arrays = each_concatenated((_columns(x, sizes.values()) for x in parts), n_rows, spill=spill)
+    return dict(zip(sizes, arrays, strict=True))
 
 
-def _by_width(parts: Iterable[Array], widths: list[int], n_rows: int, spill: bool) -> list[Array]:
-    builders = [ArrayBuilder(n_rows, spill=spill) for _ in widths]
-    for part in parts:
-        for builder, code in zip(builders, np.hsplit(part, np.cumsum(widths)[:-1]), strict=True):
-            builder.add(code)
-    return [builder.finish() for builder in builders]
+def _side_by_side(*parts: Mapping[str, Tensor]) -> Tensor:
+    return torch.cat([each for part in parts for each in part.values()], dim=1)
+
+
+def _columns(joined: Array, widths: Iterable[int]) -> list[Array]:
+    return [joined[:, start:end] for start, end in pairwise(accumulate(widths, initial=0))]
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from unbraid.errors import DivergenceError
 from unbraid.training.batch_norm import synchronised_batch_norm
 from unbraid.training.checkpoints import Checkpoints, deferred_signals
 from unbraid.training.devices import isolated, keep_freed_memory, without_tf32
+from unbraid.training.optimiser import Optimiser
 from unbraid.training.world import World, current_world, using_world
 
 _HISTORY_LENGTH = 100
@@ -83,9 +84,8 @@ def train(
     keep_freed_memory()
     world, module = current_world(), stage.module
     world.broadcast(module)
-    if not schedule.steps:  # PyTorch takes a second to make its first optimiser.
-        return []
-    optimiser, device = _optimiser(module, schedule), next(module.parameters()).device
+    optimiser = Optimiser(module, schedule.momentum, schedule.weight_decay)
+    device = next(module.parameters()).device
     state: dict[str, Any] = {"step": 0, "history": [], "recent": []}
     if checkpoints:
         state = checkpoints.restore(stage, optimiser) or state
@@ -113,10 +113,7 @@ def train(
                     f"Training diverged at step {step + 1}: the loss is no longer finite. "
                     f"Lower the learning rate (it was {schedule.learning_rate:g})."
                 )
-            for group in optimiser.param_groups:
-                group["lr"] = group["scale"] * schedule.rate(step, learned_at)
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(schedule.rate(step, learned_at))
             if stage.constrain:
                 stage.constrain()
 
@@ -159,22 +156,3 @@ def _validated(stage: Stage, device: torch.device) -> float | None:
     for part, mode in modes.items():
         part.training = mode
     return figure
-
-
-def _optimiser(module: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
-    scales = {
-        each: part.learning_rate_scale
-        for part in module.modules()
-        if hasattr(part, "learning_rate_scale")
-        for each in part.parameters()
-    }
-    groups: dict[Any, list[nn.Parameter]] = {}
-    for each in module.parameters():
-        if each.requires_grad and each.numel():
-            groups.setdefault(scales.get(each, 1.0), []).append(each)
-    return torch.optim.AdamW(
-        [{"params": members, "scale": scale} for scale, members in groups.items()],
-        betas=(schedule.momentum, 0.999),
-        weight_decay=schedule.weight_decay,
-        fused=True,
-    )

@@ -32,7 +32,8 @@ from unbraid.training.recognising import recognise
 from unbraid.training.rendering import Teaching, fit_renderer, renderer_bytes
 from unbraid.training.run import Run
 from unbraid.training.task import MAX_HELD_OUT_PAIRS, Context, Fitted, Task
-from unbraid.training.validating import calibrations, impostors, watcher
+from unbraid.training.validating import calibrations, impostors
+from unbraid.training.watching import watcher
 
 _MAX_STACKING_BATCHES = 300
 

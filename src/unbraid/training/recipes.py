@@ -113,7 +113,9 @@ def make_recipe(
         check_number("weight_decay", chosen["weight_decay"]),
         chosen.get("momentum", Schedule.momentum),
     )
-    layers = [LayerRecipe(layer.name, units, n_components, side) for side in sides]
+    layers = [
+        LayerRecipe(layer.name, units, n_components, side, chosen.get("widths")) for side in sides
+    ]
     batch_size = check_count("batch_size", chosen["batch_size"], chosen["min_batch"])
     return Recipe(layers, normalises, augmentation, noise, batch_size, schedule, seed)
 

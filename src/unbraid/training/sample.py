@@ -11,7 +11,14 @@ from torch import Tensor
 
 from unbraid.data import Factor
 from unbraid.data.factors import UNKNOWN, Rows
-from unbraid.io.blocks import Array, ArrayBuilder, images_per_batch, rows_per_block, spans, take
+from unbraid.io.blocks import (
+    Array,
+    each_concatenated,
+    images_per_batch,
+    rows_per_block,
+    spans,
+    take,
+)
 from unbraid.machines.gaussian import Affine
 from unbraid.metrics import sample_rows
 from unbraid.metrics.comparisons import at_most
@@ -57,13 +64,9 @@ class Sample(NamedTuple):
             described, *others = network.describe(inputs, context.run.bfloat16)
             return [each.numpy(force=True) for each in (*others, *described.values())]
 
-        builders = [
-            ArrayBuilder(len(self.rows), spill=True) for _ in range(2 + len(network.descriptors))
-        ]
-        for parts in context.run.world.map(work, [*self._spans(context)]):
-            for builder, part in zip(builders, parts, strict=True):
-                builder.add(part)
-        levels, preprocessed, *descriptors = (builder.finish() for builder in builders)
+        world, batches = context.run.world, [*self._spans(context)]
+        parts = world.map_batches(work, batches, threaded=network.suits_threads)
+        levels, preprocessed, *descriptors = each_concatenated(parts, len(self.rows), spill=True)
         named = dict(zip(network.descriptors, descriptors, strict=True))
         return Described(named, torch.tensor(levels), preprocessed)
 
@@ -99,7 +102,8 @@ class Described(NamedTuple):
             return [each.cpu() for each in (visible, *network.posteriors(visible).values())]
 
         size = images_per_batch(self.preprocessed.shape[1:])
-        parts = run.world.map(work, spans(len(self.levels), size))
+        batches = spans(len(self.levels), size)
+        parts = run.world.map_batches(work, batches, threaded=network.suits_threads)
         visible, *posteriors = map(torch.cat, zip(*parts, strict=True))
         named = dict(zip(network.sizes, posteriors, strict=True))
         return self.descriptors or {VISIBLE: visible.numpy()}, named
@@ -108,14 +112,17 @@ class Described(NamedTuple):
 def principal_components(features: Array, rows: Rows) -> Affine:
     known = take(features, at_most(rows, _COMPONENT_ROWS))
     mean, count = known.mean(0), min(_COMPONENTS, *known.shape)
-    axes = randomized_svd(known - mean, count, n_iter=1, random_state=0)[2].T
+    axes = randomized_svd(np.subtract(known, mean, out=known), count, n_iter=1, random_state=0)[2].T
     return Affine(torch.tensor(axes), torch.tensor(-mean @ axes))
 
 
 def reduced(features: Mapping[str, Array], components: Mapping[str, Affine]) -> dict[str, Tensor]:
     return {
         name: torch.cat(
-            [components[name](torch.tensor(take(x, at))) for at in spans(len(x), rows_per_block(x))]
+            [
+                components[name](torch.from_numpy(take(x, at)))
+                for at in spans(len(x), rows_per_block(x))
+            ]
         )
         for name, x in features.items()
     }

@@ -106,10 +106,11 @@ def solve(design: Design, sources: Sources, entries: Rows) -> Coder:
 
 
 @torch.no_grad()
-def add_inverses(coder: Coder, sources: Sources) -> None:
+def add_inverses(
+    coder: Coder, codes: Mapping[str, Tensor], posteriors: Mapping[str, Tensor]
+) -> None:
     """From codes back to posteriors, which only the coder that is kept needs."""
-    codes = coder.codes(sources)
-    inverses = (Affine.regression(codes[name], sources.posteriors[name]) for name in coder.parts)
+    inverses = (Affine.regression(codes[name], posteriors[name]) for name in coder.parts)
     coder.inverses = nn.ModuleList(inverses)
 
 

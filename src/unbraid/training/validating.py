@@ -4,37 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from unbraid.data.factors import UNKNOWN, Rows
 from unbraid.io.blocks import Array
-from unbraid.metrics import Calibration, Comparisons, auroc, calibrate
+from unbraid.metrics import Calibration, Comparisons, calibrate
 from unbraid.metrics.comparisons import non_matches
 from unbraid.training.task import Task
 
 Scores = Callable[[str, Comparisons], Array]  # of a factor's pairs
 Trials = list[tuple[str, Comparisons, Array]]  # pairs in a factor, and their scores
 
-_WATCHED_ROWS = 256
 _FOLDS = 4
-
-
-def watched_pairs(task: Task, rows: Rows) -> Comparisons | None:
-    """Among some of these rows, in the default factor, if they allow an AUROC."""
-    if task.factor not in task.scored:
-        return None
-    sets = task.scored[task.factor].sets
-    rows = np.random.default_rng(0).permutation(rows[sets[rows] != UNKNOWN])
-    if len(rows) > _WATCHED_ROWS:  # A few rows of each value, so that some match and some differ.
-        rows = pd.Series(rows).groupby(sets[rows]).head(_WATCHED_ROWS // 8).to_numpy()
-        rows = rows[np.argsort(sets[rows], kind="stable")]
-    pairs = task.comparisons(task.factor, rows[:_WATCHED_ROWS])
-    return pairs if pairs.usable else None
-
-
-def watcher(task: Task, rows: Rows, scores: Scores) -> Callable[[], float] | None:
-    pairs = watched_pairs(task, rows)
-    return pairs and (lambda: auroc(scores(task.factor, pairs), pairs.match))
 
 
 def folds(task: Task, rows: Rows) -> Iterator[Rows]:

@@ -3,22 +3,26 @@
 Every process must make the same calls in the same order.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from unbraid.errors import InputError, LostProcessError
+from unbraid.threads import in_threads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_MIN_SHARD = 2
+_MIN_SHARD, _MAX_DEALT = 2, 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,18 @@ class World:
                 if isinstance(each, InputError):
                     raise each
                 yield each
+
+    def map_batches(
+        self, work: Callable[[_Item], _Result], items: Sequence[_Item], *, threaded: bool
+    ) -> Iterator[_Result]:
+        """`map`, for short items: a process takes several at once, and may give them to threads."""
+        each = in_threads if threaded else map
+        if self.size == 1:
+            return each(work, items)
+        turns = math.ceil(len(items) / self.size / _MAX_DEALT)
+        ends = np.linspace(0, len(items), turns * self.size + 1, dtype=int)
+        runs = [items[start:end] for start, end in pairwise(ends)]
+        return chain.from_iterable(self.map(lambda run: [*each(work, run)], runs))
 
     def check_same(self, signature: Callable[[], object]) -> None:
         """Processes that divide rows by number must hold the same ones."""

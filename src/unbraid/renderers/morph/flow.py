@@ -1,6 +1,7 @@
 """Optical flow. A flow says where each pixel is read from, relative to itself: see `warp`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 
 from unbraid.imaging import blur, local_contrast, resize, upsample, warp
 from unbraid.renderers.morph.settings import Flow
+from unbraid.threads import in_threads
 
 _MIN_SIDE = 16  # DIS needs room for a patch in a pyramid.
+_AT_ONCE = 6  # pictures for a thread. OpenCV's own threads gain nothing on so small a one.
 
 
 def optical_flow(fixed: Tensor, moving: Tensor, options: Flow) -> Tensor:
@@ -20,14 +23,18 @@ def optical_flow(fixed: Tensor, moving: Tensor, options: Flow) -> Tensor:
     longer, (limit, patch, smoothness, sigma) = max(fixed.shape[2:]), options
     side = min(limit, max(longer, limit // 2))
     size = [max(_MIN_SIDE, round(n * side / longer)) for n in fixed.shape[2:]]
-    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    solver.setFinestScale(0)
-    solver.setPatchSize(patch)
-    solver.setPatchStride(patch // 3)
-    solver.setVariationalRefinementAlpha(smoothness)
-    (goal,) = _contrast_bytes(fixed, size)
-    flows = [solver.calc(goal, image, None) for image in _contrast_bytes(moving, size)]  # type: ignore[call-overload]
-    in_pixels = torch.from_numpy(np.stack(flows)).to(moving)
+    (goal,), images = _contrast_bytes(fixed, size), _contrast_bytes(moving, size)
+
+    def solved(start: int) -> list[Any]:
+        solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+        solver.setFinestScale(0)
+        solver.setPatchSize(patch)
+        solver.setPatchStride(patch // 3)
+        solver.setVariationalRefinementAlpha(smoothness)
+        return [solver.calc(goal, x, None) for x in images[start : start + _AT_ONCE]]  # type: ignore[call-overload]
+
+    flows = [*in_threads(solved, range(0, len(images), _AT_ONCE))]
+    in_pixels = torch.from_numpy(np.concatenate(flows)).to(moving)
     flow = (2 * in_pixels / in_pixels.new_tensor(size[::-1])).movedim(3, 1)
     return upsample(blur(flow, sigma), fixed.shape[2:])
 
