@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import unbraid
 from tests.conftest import write_folder
 from tests.processes.conftest import finish, free_port, start_world
+from unbraid.io.blocks import short_digests
 from unbraid.storage import read_archive
 
 FIT = "fit data --max-steps 60 --batch-size 15 --features conv --drawing-steps 0 --persistent"
@@ -94,8 +95,20 @@ def test_any_other_command_is_left_to_the_leader(homes):
 def test_processes_that_hold_different_files_do_not_share_out_rows(homes):
     first, second = sorted((homes[1] / "data" / "s1-0").iterdir())[:2]
     first.write_bytes(second.read_bytes())
-    for command in ("encode good.unbraid data --out c.npz", "index good.unbraid data --out g"):
-        assert "different data" in led(command, homes, status=2)
+    for command in (FIT, "encode good.unbraid data", "index good.unbraid data"):
+        assert "different data" in led(f"{command} --out c.npz", homes, status=2)
+
+
+def test_fit_reads_what_one_process_does_and_names_a_bad_file_in_the_others_part(homes):
+    data = unbraid.read(homes[0] / "data")
+    for home in homes:
+        (home / "data" / "s1-0" / "a.png").write_text("in the first process's part")
+        (home / "data" / "zz.png").write_text("in the second's")
+    assert "zz.png: not an image" in led("fit data --max-steps 0 --out m", homes, status=2)
+    assert "Left out 2 of 73" in led("fit data --max-steps 0 --skip-bad --out m", homes)
+    assert_array_equal(
+        unbraid.load(homes[0] / "m").fitted.readout.digests, short_digests(data.images)
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")

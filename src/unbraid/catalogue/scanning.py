@@ -81,6 +81,7 @@ class Update:
         self.searched = {entry.id: entry for entry in tables.searched()}
         self.before: dict[int, Entry] = {}  # by row of the data: the entry that it had
         self.ids: dict[int, int] = {}  # and the one that it has
+        self.names: dict[int, str] = {}  # by id
 
     def apply(self, found: list[Found]) -> Changes:
         by_digest = {entry.digest: entry for entry in self.searched.values()}
@@ -97,15 +98,14 @@ class Update:
         fresh = self._named([each for each in found if each.row not in self.before])
         ids = self.tables.append([x.entry for x in fresh], [x.kept for x in fresh if x.kept])
         self.ids |= zip((each.row for each in fresh), ids, strict=True)
+        self.names |= zip(ids, (each.entry.name for each in fresh), strict=True)
 
-        back = [
-            x.name for x in self.tables.with_ids(self.ids.values()) if x.id not in self.searched
-        ]
-        gone = {entry.name for entry in dropped}
+        back = [name for id, name in sorted(self.names.items()) if id not in self.searched]
+        gone, returned = {entry.name for entry in dropped}, {*back}
         return Changes(
             [name for name in back if name not in gone],
             [*changed, *(name for name in back if name in gone)],
-            [entry.name for entry in dropped if entry.name not in {*back}],
+            [entry.name for entry in dropped if entry.name not in returned],
         )
 
     def _is_searched(self, row: int) -> bool:
@@ -230,7 +230,7 @@ class Update:
             elif new != old:
                 self.tables.rewrite([new])
             relabelled += [name] if is_searched and str(new.label) != str(old.label) else []
-            self.ids[row] = old.id
+            self.ids[row], self.names[old.id] = old.id, name
         return relabelled
 
     def _named(self, found: list[Found]) -> list[Found]:
@@ -247,7 +247,8 @@ class Update:
         named = []
         for each in found:
             names.add(name := next(x for x in _names(each.entry) if x not in names))
-            named.append(each._replace(entry=replace(each.entry, name=name)))
+            is_own = name == each.entry.name
+            named.append(each if is_own else each._replace(entry=replace(each.entry, name=name)))
         return named
 
 

@@ -127,7 +127,7 @@ def fit(
         if options.is_gallery(data):
             dataset = options.open_as(unbraid.Gallery, data).to_dataset()
         else:
-            dataset = read_data(context, estimator if warm_start else None, **own)
+            dataset = read_data(context, estimator if warm_start else None, world=world, **own)
         note(describe_data(unbraid.inspect(dataset, encounter), dataset))
         with _checkpoint(out, resume, checkpoint_seconds, world) as checkpoint:
             with progress_bar() as callback:

@@ -231,13 +231,15 @@ def read_queries(
         folder = path.parent if path.is_file() and data.files is not None else path
         names += [str(path)] if is_image else [str(folder / name) for name in data.names]
         when += visits(data, context.params.get("encounter")) or []
+    files = [file for each in parts for file in each.files or ()]
+    if len(files) == len(names):
+        loaded: list[Any] = [model.loaded(each) for each in parts]
+        pixels = np.concatenate([each.images for each in loaded])
+        return names, model.input_format_.holding(pixels, files), when or None
     arrays = [model.as_array(each) for each in parts]
     if len({array.shape[1:] for array in arrays}) > 1:
         raise InputError("The queries hold arrays of different sizes. Search for each by itself.")
-    files, given = [file for each in parts for file in each.files or ()], model.input_format_
-    array = np.concatenate(arrays)
-    queries = given.holding(given.to_bytes(array), files) if len(files) == len(names) else array
-    return names, queries, when or None
+    return names, np.concatenate(arrays), when or None
 
 
 def _write_sheet(

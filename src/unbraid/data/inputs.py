@@ -241,12 +241,8 @@ class InputFormat:
 
     def to_bytes(self, images: NDArray[Any]) -> NDArray[np.uint8]:
         """Images in this format as 8-bit pixels, for a file."""
-        scaled = (
-            (part.astype(np.float32) - self.black) / (self.white - self.black)
-            for part in blocks.blocks(images)
-        )
-        levels = ((part.clip(0, 1) * 255).round().astype(np.uint8) for part in scaled)
-        return blocks.concatenated(levels, len(images)).astype(np.uint8, copy=False)
+        scaled = (images.astype(np.float32) - self.black) / (self.white - self.black)
+        return np.asarray((scaled.clip(0, 1) * 255).round(), np.uint8)
 
     def from_bytes(self, images: NDArray[np.uint8]) -> NDArray[Any]:
         """The inverse of `to_bytes`."""

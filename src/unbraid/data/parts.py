@@ -1,10 +1,5 @@
 """A folder or an array, as one model reads it, a part at a time."""
 
-import hashlib
-import math
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +7,10 @@ from numpy.typing import NDArray
 
 from unbraid.data.factors import Rows
 from unbraid.data.inputs import InputFormat
-from unbraid.io.blocks import blocks, spans, take
+from unbraid.io.blocks import dealt_spans, take
 from unbraid.io.dataset import Dataset, warn_of_left_out
-from unbraid.io.pictures import MANY, decode_pictures, unreadable
-
-_MAX_VALUES = 1 << 26  # in one part
-_ENDS = 4096
+from unbraid.io.dividing import signature
+from unbraid.io.pictures import decode_pictures, part_size, unreadable
 
 
 class Part(NamedTuple):
@@ -36,23 +29,11 @@ class Parts:
         self._array = input_format.array(data) if data.files is None else np.empty(0)
 
     def spans(self, n_processes: int) -> list[slice]:
-        """Runs that cover every row once. Each process gets as many, if there are enough."""
-        values = self._array[0].size if self._array.size else np.prod(self.format.shape)
-        size = int(np.clip(_MAX_VALUES // values, 1, 2 * MANY))
-        turns = math.ceil(len(self.data) / size / n_processes)
-        return spans(len(self.data), math.ceil(len(self.data) / turns / n_processes))
+        shape = self._array.shape[1:] if self._array.size else self.format.shape
+        return dealt_spans(len(self.data), part_size(shape), n_processes)
 
     def signature(self) -> bytes:
-        """Of its names and values, or of its files' lengths and their first and last bytes."""
-        digest = hashlib.sha256(repr(self.data.names).encode(errors="backslashreplace"))
-        for block in blocks(self._array):
-            digest.update(block.tobytes())
-        for file in self.data.files or ():
-            with suppress(OSError), Path(file).open("rb") as opened:
-                digest.update(opened.read(_ENDS))
-                digest.update(b"%d" % opened.seek(max(0, opened.seek(0, os.SEEK_END) - _ENDS)))
-                digest.update(opened.read())
-        return digest.digest()
+        return signature(self.data)
 
     def load(self, rows: Rows) -> Part:
         if self.data.files is None:

@@ -27,6 +27,12 @@ def spans(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
+def dealt_spans(n_rows: int, most: int, n_processes: int) -> list[slice]:
+    """Spans of at most so many rows. Each process gets as many, if there are enough."""
+    count = n_processes * max(1, math.ceil(n_rows / most / n_processes))
+    return spans(n_rows, max(1, math.ceil(n_rows / count)))
+
+
 def rows_per_block(array: NDArray[Any]) -> int:
     return _rows_per_block(array.shape[1:])
 

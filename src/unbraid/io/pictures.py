@@ -1,11 +1,13 @@
 """Image files and PIL images to one array of 8-bit pixels."""
 
 import io
+import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median_low
 
@@ -17,8 +19,9 @@ from PIL import Image
 
 from unbraid.errors import InputError, InputWarning, argument, check_count, listing
 from unbraid.io import decoding
-from unbraid.io.blocks import ArrayBuilder, blocks, spans
+from unbraid.io.blocks import ArrayBuilder, blocks, dealt_spans, spans
 from unbraid.io.decoding import Doubt, Result, Rules, Use
+from unbraid.io.dividing import Processes
 from unbraid.io.holders import ItemPictures
 from unbraid.io.images import MAX_PIXELS, Picture
 from unbraid.io.limits import check_limit
@@ -36,6 +39,7 @@ MAX_SIDE = 128
 # not, but need this many files to repay their start.
 MANY = 4096
 _FEW = 32
+_PART_VALUES = 1 << 26
 _MAX_CHUNK = 256
 _MAX_MEASURED = 10_000
 _MAX_OUTLIER_STRETCH = 4
@@ -85,8 +89,17 @@ def load_pictures(
     return pixels
 
 
+def part_size(shape: Sequence[int]) -> int:
+    """How many pictures of this shape a process takes at once."""
+    return min(max(_PART_VALUES // math.prod(shape), 1), 2 * MANY)
+
+
 def decode_pictures(
-    pictures: Sequence[Picture], size: tuple[int, int], colour: bool | None, rules: Rules
+    pictures: Sequence[Picture],
+    size: tuple[int, int],
+    colour: bool | None,
+    rules: Rules,
+    world: Processes | None = None,
 ) -> tuple[NDArray[np.uint8], dict[int, str]]:
     """Those that can be read, as (N, H, W) or (N, H, W, 3), and why each other one cannot.
 
@@ -98,7 +111,12 @@ def decode_pictures(
     reasons: dict[int, str] = {}
     doubts: list[tuple[Doubt, ...]] = []
     use = partial(decoding.pixels_of, size=size[::-1], colour=colour, rules=rules)
-    for found, failures in _in_parallel(pictures, use):
+    runs = _in_parallel(pictures, use)
+    if world and world.size > 1:
+        parts = dealt_spans(len(pictures), part_size((*size, 3)), world.size)
+        dealt = world.map(lambda at: [*_in_parallel(pictures[at], use, at.start)], parts)
+        runs = chain.from_iterable(dealt)
+    for found, failures in runs:
         arrays = [array for array, _ in found]
         doubts += (tuple(each) for _, each in found)
         reasons |= failures
@@ -175,7 +193,7 @@ def measured(pictures: Sequence[Picture], use: Use[Result]) -> list[Result | Non
 
 
 def _in_parallel(
-    pictures: Sequence[Picture], use: Use[Result]
+    pictures: Sequence[Picture], use: Use[Result], first_row: int = 0
 ) -> Iterator[tuple[list[Result], dict[int, str]]]:
     """`decoding.each` on one chunk after another, with as many workers as PyTorch has threads."""
     # An image that is open may be in the list twice, and cannot be read by two workers.
@@ -193,7 +211,8 @@ def _in_parallel(
         pool = Parallel(n_workers, backend, return_as="generator")
         with closing(pool(work(pictures[chunk], use) for chunk in chunks)) as found:
             for (results, reasons), chunk in zip(found, chunks, strict=True):
-                yield results, {chunk.start + place: why for place, why in reasons.items()}
+                start = first_row + chunk.start
+                yield results, {start + place: why for place, why in reasons.items()}
 
 
 def _some(pictures: Sequence[Picture]) -> Sequence[Picture]:

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from unbraid.io import arrays, cells, folders, pictures
 from unbraid.io.annotations import CATEGORY, annotations_among, read_annotations
 from unbraid.io.dataset import Dataset
 from unbraid.io.decoding import Region, Rules
+from unbraid.io.dividing import Processes, signature
 from unbraid.io.label_files import INDIVIDUAL, read_labels, read_labels_in_order
 from unbraid.io.labels import Label, check_placeholders, is_among
 from unbraid.io.names import NameIndex
@@ -50,6 +52,7 @@ def read(
     box_unit: str | None = None,
     unknown: Unknown | None = None,
     columns: Sequence[str] | None = None,
+    world: Processes | None = None,
 ) -> Dataset:
     """Read images and what is known about them.
 
@@ -105,6 +108,8 @@ def read(
     columns
         The columns of a table that make the vector. They may have wildcards, as in ``"Cells_*"``,
         and ``"!dose"`` keeps one out.
+    world
+        What `distributed` gives, if every process makes this call. They then divide the decoding.
     """
     cropping = {"box": box, "box_format": box_format, "landmarks": landmarks, "box_unit": box_unit}
     size = None if image_size is None else pictures.height_and_width(image_size)
@@ -125,7 +130,7 @@ def read(
     )
     data = replace(data, rules=Rules(ends, bool(pad), data.rules.cropped))
     # Pixels come last, so that a mistake in a table shows before the slow part.
-    return data if data.files is None else _with_pixels(data, size, skip_bad)
+    return data if data.files is None else _with_pixels(data, size, skip_bad, world)
 
 
 def survey(
@@ -322,15 +327,20 @@ def _cropped(data: Dataset, cropping: Cropping) -> Dataset:
     return replace(data, labels=labels, files=found, rules=Rules(cropped=True))
 
 
-def _with_pixels(data: Dataset, size: tuple[int, int] | None, skip_bad: bool) -> Dataset:
+def _with_pixels(
+    data: Dataset, size: tuple[int, int] | None, skip_bad: bool, world: Processes | None
+) -> Dataset:
+    if world:
+        world.check_same(partial(signature, data))
     files = data.files or []
     chosen = size or pictures.usual_size(files)
     rules = replace(data.rules, pixel_range=data.rules.pixel_range or pictures.usual_range(files))
-    pixels, reasons = pictures.decode_pictures(files, chosen, None, rules)
+    pixels, reasons = pictures.decode_pictures(files, chosen, None, rules, world)
     if reasons:
         if len(reasons) == len(data) or not skip_bad:
             raise pictures.unreadable(files, reasons, can_skip=len(reasons) < len(data))
         data = data.without({data.names[row]: why for row, why in reasons.items()})
         if size is None and pictures.usual_size(data.files or []) != chosen:
-            return _with_pixels(data, size, skip_bad)  # The bad files had a say in the size.
+            # The bad files had a say in the size.
+            return _with_pixels(data, size, skip_bad, world)
     return replace(data, images=pixels, rules=rules)

@@ -3,20 +3,19 @@
 Every process must make the same calls in the same order.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from unbraid.errors import InputError, LostProcessError
+from unbraid.io.blocks import dealt_spans
 from unbraid.threads import in_threads
 
 _Item = TypeVar("_Item")
@@ -74,9 +73,7 @@ class World:
         each = in_threads if threaded else map
         if self.size == 1:
             return each(work, items)
-        turns = math.ceil(len(items) / self.size / _MAX_DEALT)
-        ends = np.linspace(0, len(items), turns * self.size + 1, dtype=int)
-        runs = [items[start:end] for start, end in pairwise(ends)]
+        runs = [items[span] for span in dealt_spans(len(items), _MAX_DEALT, self.size)]
         return chain.from_iterable(self.map(lambda run: [*each(work, run)], runs))
 
     def check_same(self, signature: Callable[[], object]) -> None:
