@@ -90,7 +90,7 @@ def race(_: Path) -> None:
     def on_pku(embed: baselines.Embedding, test: Dataset = pku.test) -> float:
         return baselines.map_across(embed(test.images), subject_numbers(test), test.labels.camera)
 
-    runs = ((on_pie(baselines.convolutional(pie.train, usual, s)), s) for s in _ladder(4, 9))
+    runs = ((on_pie(baselines.convolutional(pie.train, usual, s)), s) for s in _ladder(1, 13))
     _chase("on PIE", pie, on_pie, GOAL, next((s for area, s in runs if area >= GOAL), np.nan))
     train, test = (reduced(part, 64) for part in pku)
     nets = {s: baselines.convolutional(train, usual, s, standardised=False) for s in _ladder(5, 8)}
@@ -109,7 +109,7 @@ def _chase(
     }
     for labels, train in labelled.items():
         name = f"Disentangler, {labels}"
-        for steps in map(round, _ladder(4, 16)):
+        for steps in (0, *map(round, _ladder(4, 16))):
             model = Disentangler(max_steps=steps, drawing_steps=0, random_state=0)
             seconds = seconds_to_fit(model, train)
             if score(lambda images, model=model: model.encode(images)[task.subject]) >= goal:

@@ -100,7 +100,6 @@ def simulated_accelerator():
         patch.object(torch, "get_device_module", lambda _: Random),
         patch.object(optimiser, "adamw", lambda *a, **k: adamw(*a, **k | {"fused": False})),
         patch.object(torch.accelerator, "is_available", lambda: False),
-        patch.object(torch, "inference_mode", torch.no_grad),  # It would bypass `Operations`.
         Constructors(),
         Operations(),
     ):

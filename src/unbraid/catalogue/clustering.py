@@ -16,6 +16,7 @@ from unbraid.data import Inputs
 from unbraid.data.factors import Rows
 from unbraid.errors import InputError, check_count
 from unbraid.estimators.scorer import Scorer
+from unbraid.io.blocks import Array, rows_per_block, spans
 from unbraid.metrics import Calibration
 
 # Most pairs are of two individuals, so a pair belongs together only at better than even log-odds.
@@ -90,17 +91,30 @@ def _measures(
 ) -> tuple[float, float]:
     """Over the landmarks: the evidence of their pairs within groups, and the silhouette."""
     rows, scores = landmarks.rows.numpy(), landmarks.scores.numpy()
-    sizes, own, places = np.bincount(groups), groups[rows], np.arange(len(rows))
-    members = csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
-    sums, itself, n_others = members @ scores, scores[rows, places], sizes[own] - 1
-    within, evidence = sums[own, places] - itself, 1.0
+    sizes, itself = np.bincount(groups), scores[rows, np.arange(len(rows))]
+    total, nearest = _by_group(scores, groups, groups[rows])
+    within, n_others, evidence = total - itself, sizes[groups[rows]] - 1, 1.0
     if calibration:
         odds = calibration.log_odds(within / np.maximum(n_others, 1))
         evidence = float((odds - _LOG_ODDS) @ n_others)
     if len(sizes) == 1:
         return evidence, 0.0
-    sums /= sizes[:, None]
-    sums[own, places] = -np.inf
-    inner, outer = itself - within / np.maximum(n_others, 1), itself - sums.max(0)
+    inner, outer = itself - within / np.maximum(n_others, 1), itself - nearest
     widths = (outer - inner) / np.maximum(np.maximum(inner, outer), 1e-9)
     return evidence, float(np.where(n_others > 0, widths.clip(-1, 1), 0).mean())
+
+
+def _by_group(scores: Array, groups: Rows, own: Rows) -> tuple[Array, Array]:
+    """For each landmark: its total score in its ``own`` group, and its best mean in another."""
+    members = csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    sizes, total = np.bincount(groups), np.empty_like(scores[0])
+    nearest = np.full_like(total, -np.inf)
+    for span in spans(len(sizes), rows_per_block(scores)):
+        sums, here = members[span] @ scores, np.flatnonzero((span.start <= own) & (own < span.stop))
+        total[here], sums[own[here] - span.start, here] = (
+            sums[own[here] - span.start, here],
+            -np.inf,
+        )
+        sums /= sizes[span, None]
+        nearest = np.maximum(nearest, sums.max(0))
+    return total, nearest

@@ -33,18 +33,18 @@ def dealt_spans(n_rows: int, most: int, n_processes: int) -> list[slice]:
     return spans(n_rows, max(1, math.ceil(n_rows / count)))
 
 
-def rows_per_block(array: NDArray[Any]) -> int:
-    return _rows_per_block(array.shape[1:])
-
-
-def images_per_batch(shape: Sequence[int], per_block: int = 2) -> int:
-    """As many as keep what they need in a processor's cache. Encoding needs less than drawing."""
-    return min(_MAX_BATCH, max(1, _rows_per_block(shape) // per_block))
-
-
-def _rows_per_block(shape: Sequence[int]) -> int:
-    """A power of two, so that a block divides evenly into smaller ones."""
+def rows_of_shape(shape: Sequence[int]) -> int:
+    """In a block. A power of two, so that it divides evenly into smaller ones."""
     return 1 << max(1, _VALUES_PER_BLOCK // max(1, math.prod(shape))).bit_length() - 1
+
+
+def rows_per_block(array: NDArray[Any]) -> int:
+    return rows_of_shape(array.shape[1:])
+
+
+def images_per_batch(shape: Sequence[int]) -> int:
+    """As many as keep what drawing needs in a processor's cache."""
+    return min(_MAX_BATCH, max(1, rows_of_shape(shape) // 2))
 
 
 def blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unbraid.data import InputFormat
 from unbraid.data.factors import Rows
-from unbraid.io.blocks import Array, Codes, each_concatenated, images_per_batch, spans
+from unbraid.io.blocks import Array, Codes, each_concatenated, rows_of_shape, spans
 from unbraid.machines.scores import PairScore
 from unbraid.models import Backbone, Encoder, PairScorer
 from unbraid.renderers import Decoder, Renderer
@@ -21,13 +21,15 @@ from unbraid.training.devices import keep_freed_memory, without_tf32
 _Result = TypeVar("_Result")
 
 # As many rows as keep what they need in a processor's cache.
-_VECTOR_BATCH, _PAIR_BATCH = 512, 1024
+_IMAGE_BATCH, _VECTOR_BATCH, _PAIR_BATCH = 64, 512, 1024
 
 
+@torch.no_grad()
+@without_tf32()
 def batched(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
-    with torch.inference_mode(), without_tf32():
-        found = [compute(batch) for batch in rows.split(_batch_size(rows.shape[1:]))]
-        return torch.cat(found).numpy(force=True)
+    return torch.cat([compute(x) for x in rows.split(_batch_size(rows.shape[1:]))]).numpy(
+        force=True
+    )
 
 
 def outputs(
@@ -54,7 +56,7 @@ def _divided(
 
 
 def _batch_size(shape: Sequence[int]) -> int:
-    return images_per_batch(shape, per_block=1) if len(shape) > 1 else _VECTOR_BATCH
+    return min(_IMAGE_BATCH if len(shape) > 1 else _VECTOR_BATCH, rows_of_shape(shape))
 
 
 class Known(NamedTuple):
