@@ -15,7 +15,7 @@ from PIL import Image
 from benchmarks import synthetic
 from benchmarks.tables import print_headings, print_row
 
-SIZES = (5000, 50_000)
+SIZES, N_SHARED = (5000, 50_000), 100_000
 SHIFTS = [(down, right) for down in (-1, 1) for right in (-4, -2, 0, 2, 4)]
 # The default number of steps grows with the data, and would hide what the data itself costs.
 LABELLED = "images --pattern {subject}/{shift}.png"
@@ -98,10 +98,10 @@ def scale(_: Path, sizes: tuple[int, int] = SIZES) -> None:
 
 def processes(_: Path) -> None:
     """Each process has one thread, as if it had a machine of that size to itself."""
-    print_headings(f"{SIZES[1]:,} files", "One process", "Two", "Speed-up")
+    print_headings(f"{N_SHARED:,} files", "One process", "Two", "Speed-up")
     torchrun = "-m torch.distributed.run --standalone --nproc-per-node 2"
     with tempfile.TemporaryDirectory() as root:
-        write_data(Path(root), SIZES[1])
+        write_data(Path(root), N_SHARED)
         for name in ("fit", "encode", "index"):
             command = COMMANDS[name]
             one, two = (
