@@ -47,7 +47,7 @@ SIDE_BY_SIDE = [
     "generating",
     "rotated_mnist",
     "lfw",
-    *(f"speed {name}" for name in ("precision", "race")),
+    *(f"speed {name}" for name in ("precision", "widths", "race")),
     "catalogue speed",
 ]
 # These are timed by the clock, so each has the machine to itself.

@@ -14,6 +14,7 @@ PARTS = {
     "ratios": ratios.ratios,
     "start-up": ratios.start_up,
     "precision": quality.precision,
+    "widths": quality.widths,
     "gpu": quality.gpu,
     "race": quality.race,
     "scale": scale.scale,

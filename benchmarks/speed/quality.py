@@ -1,9 +1,11 @@
-"""What speed costs: bfloat16 against float32, a GPU against the CPU, and a race with a net."""
+"""What speed costs: bfloat16, narrow convolutions, a GPU against the CPU, and a race with a net."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import clone
@@ -56,6 +58,24 @@ def compare(what: str, model: Disentangler | Matcher, data: Dataset) -> None:
         ", ".join(f"{change:+.4f}" for change in changes),
         f"{seconds[1].sum() / seconds[0].sum():.2f}×",
     )
+
+
+def widths(_: Path) -> None:
+    """What a Disentangler loses by having narrower convolutions than a Matcher."""
+    tasks = [datasets.split(datasets.pku(), fold, 3) for fold in range(3)]
+    settings = defaults.DISENTANGLER.by_layer["conv", "default"]
+    print_headings("PKU-Reid, three folds by two seeds", "Widths", "mAP", "`fit`")
+    for labels, factors in {"All labels": None, "The subject's alone": ["identity"]}.items():
+        for name, given in {"Its own": settings["widths"], "A Matcher's": None}.items():
+            found = []
+            for (train, test), seed in itertools.product(tasks, range(2)):
+                model = Disentangler(drawing_steps=0, precision="float32", random_state=seed)
+                with patch.dict(settings, widths=given):
+                    seconds = seconds_to_fit(model, train.with_factors(factors))
+                codes, who = model.encode(test)["identity"], subject_numbers(test)
+                found.append((baselines.map_across(codes, who, test.labels.camera), seconds))
+            mean, seconds = np.mean(found, axis=0)
+            print_row(labels, name, f"{mean:.3f}", f"{seconds:.1f} s")
 
 
 def gpu(_: Path) -> None:

@@ -194,34 +194,25 @@ def _cross_validated(
             found += [(name, x, x.cosines(own[name])) for name, x in compared if x.usable]
         return found
 
-    parts = [*folds(task, train)] if split.by_subject else []
-    more = [each for part in world.map_batches(trials, parts, threaded=True) for each in part]
-    pairs = task.comparisons(task.factor, validation) if task.factor in task.scored else None
-    wanted = {"all": (design, validation[:0]), "validation": (design, validation)}
-    if len(watched):
-        wanted["held out"] = design, np.hstack([validation, watched])
-    if alone and pairs and pairs.usable and context.recipe.schedule.steps:
-        wanted["closed form"] = alone, validation
-    solved = world.map_batches(lambda x: without(*x), [*wanted.values()], threaded=True)
-    coders = dict(zip(wanted, solved, strict=True))
-
-    codes = _codes(coders["validation"], originals)
+    parts = world.map(trials, [*folds(task, train)] if split.by_subject else [])
+    more, codes = [each for part in parts for each in part], codes_without(design, validation)
     fields: dict[str, Any] = {
         "calibration": calibrations(
             task, validation, split.by_subject, _cosines(codes), more, rate
         ),
         "validation": _separation(task, codes, train, validation, split.by_subject),
     }
-    if pairs and "closed form" in coders:
-        code = _codes(coders["closed form"], originals)[task.factor]
+    pairs = task.comparisons(task.factor, validation) if task.factor in task.scored else None
+    if alone and pairs and pairs.usable and context.recipe.schedule.steps:
+        code = codes_without(alone, validation)[task.factor]
         fields["closed_form_auroc"] = auroc(pairs.cosines(code), pairs.match)
-    every = coder.codes(sources) if (coder := coders["all"]) else sources.posteriors
+    every = coder.codes(sources) if (coder := without(design)) else sources.posteriors
     if coder:
         add_inverses(coder, every, sources.posteriors)
     final = {name: each[: sample.n_originals].numpy() for name, each in every.items()}
     fields["probes"] = TrainedProbes.fit(final, task.scored, task.open_subject, train)
     known = Known(sample.rows[: sample.n_originals], final, _codes(None, originals))
-    unseen = _codes(coders["held out"], originals) if len(watched) else codes
+    unseen = codes_without(design, validation, watched) if len(watched) else codes
     return Solution(coder, fields, known, unseen)
 
 

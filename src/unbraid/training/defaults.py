@@ -80,7 +80,7 @@ DISENTANGLER = Defaults(
         ("conv", "default"): {
             # A shorter run gets a higher rate, up to twice; more than that upsets the shortest.
             "full_rate_from_steps": 600,
-            # A Matcher's wider stages would add 0.003 to the mAP, and two fifths to a step's time.
+            # A Matcher's wider stages take much longer, and add little beside the Gaussian machine.
             "widths": [16, 32, 96, 128, 128],
         },
         ("conv", "paper"): {"drawing_steps": None},
