@@ -23,7 +23,7 @@ def little_room(monkeypatch):
     def shrink():
         monkeypatch.setattr(blocks, "MAX_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_VALUES_PER_BLOCK", 2000)
-        monkeypatch.setattr("unbraid.data.parts._MAX_VALUES", 2000)
+        monkeypatch.setattr("unbraid.io.pictures._PART_VALUES", 2000)
 
     return shrink
 
