@@ -17,6 +17,13 @@ def test_a_product_of_any_size_and_layout_is_the_plain_one(shape, is_transposed)
     torch.testing.assert_close(product(rows, weights, start), exact, atol=1e-4, rtol=0)
 
 
+def test_a_large_product_has_its_gradient():
+    rows, weights = torch.randn(300, 200), torch.randn(200, 90, requires_grad=True)
+    product(rows, weights).sum().backward()
+    expected = rows.sum(0)[:, None].expand(-1, 90)
+    torch.testing.assert_close(weights.grad, expected, atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("shape", [(300, 200), (10, 30, 200)])
 def test_a_large_product_has_the_plain_ones_gradients(shape):
     rows, weights = (torch.randn(each, requires_grad=True) for each in (shape, (200, 90)))

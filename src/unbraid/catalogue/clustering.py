@@ -111,10 +111,9 @@ def _by_group(scores: Array, groups: Rows, own: Rows) -> tuple[Array, Array]:
     nearest = np.full_like(total, -np.inf)
     for span in spans(len(sizes), rows_per_block(scores)):
         sums, here = members[span] @ scores, np.flatnonzero((span.start <= own) & (own < span.stop))
-        total[here], sums[own[here] - span.start, here] = (
-            sums[own[here] - span.start, here],
-            -np.inf,
-        )
+        places = own[here] - span.start, here
+        total[here] = sums[places]
+        sums[places] = -np.inf
         sums /= sizes[span, None]
         nearest = np.maximum(nearest, sums.max(0))
     return total, nearest

@@ -247,8 +247,7 @@ class Update:
         named = []
         for each in found:
             names.add(name := next(x for x in _names(each.entry) if x not in names))
-            is_own = name == each.entry.name
-            named.append(each if is_own else each._replace(entry=replace(each.entry, name=name)))
+            named.append(each._replace(entry=replace(each.entry, name=name)))
         return named
 
 

@@ -35,8 +35,7 @@ def signature(data: Dataset) -> bytes:
         digest.update(block.tobytes())
     for file in data.files or ():
         with suppress(OSError), open(file, "rb", buffering=0) as opened:  # noqa: PTH123 - quicker
-            digest.update(start := opened.read(_ENDS))
-            if len(start) == _ENDS:
-                digest.update(b"%d" % opened.seek(-_ENDS, os.SEEK_END))
-                digest.update(opened.read(_ENDS))
+            digest.update(opened.read(_ENDS))
+            digest.update(b"%d" % opened.seek(max(0, opened.seek(0, os.SEEK_END) - _ENDS)))
+            digest.update(opened.read(_ENDS))
     return digest.digest()

@@ -40,7 +40,7 @@ from unbraid.training.watching import Watched
 
 # A machine that works draws its inputs with less than their variance as error.
 _MAX_RELATIVE_ERROR = 1000
-_CARRIED_ROWS, _UNLABELLED_ROWS, _DESCRIBED_ROWS, _CHECKED_ROWS = 2000, 150, 64, 256
+_CARRIED_ROWS, _UNLABELLED_ROWS, _DESCRIBED_ROWS, _CHECKED_ROWS = 2000, 150, 64, 1000
 
 
 def make_task(
